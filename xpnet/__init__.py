@@ -1,0 +1,3 @@
+"""Fast multilayer networks on NumPy or CuPy, from one array API source."""
+
+__version__ = "0.1.0"
