@@ -1,0 +1,239 @@
+"""From device names to array namespaces: probing, and moving arrays between them."""
+
+import contextlib
+import functools
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .errors import DeviceError
+from .model.types import Array, Namespace
+
+_INSTALL = (
+    'From a clone of xpnet run pip install ".[cuda13]", or ".[cuda12]" for a driver older than 580.'
+)
+_INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # cudaError_t
+
+
+class Device:
+    """An array API namespace, and one of its devices.
+
+    Parameters
+    ----------
+    namespace : module
+        For instance `numpy`, `cupy` or `array_api_strict`. It needs float64 and int64.
+    device : optional
+        What the namespace takes as `device=`. For CuPy, the card's number.
+    """
+
+    def __init__(self, namespace: Namespace, device: Any = None) -> None:
+        if not hasattr(namespace, "asarray"):
+            raise TypeError(f"{namespace!r} is not an array API namespace")
+        library = namespace.__name__.removeprefix("array_api_compat.")
+        self.kind = {"numpy": "cpu", "cupy": "cuda"}.get(library, library)
+        if self.kind == "cpu":
+            namespace, device = np, None
+        elif self.kind == "cuda":
+            import array_api_compat.cupy as namespace  # type: ignore[no-redef]
+            import cupy
+
+            device = cupy.cuda.Device(getattr(device, "id", device)).id
+        self.xp: Namespace = namespace
+        self.device = device
+
+    def __str__(self) -> str:
+        return self.kind if self.device is None else f"{self.kind}:{self.device}"
+
+    def __repr__(self) -> str:
+        return f"<Device {self}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device | str) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Make this the device that works: CuPy computes on the current card, not the array's."""
+        if self.kind != "cuda":
+            yield
+            return
+        import cupy
+
+        with cupy.cuda.Device(self.device):
+            try:
+                yield
+            except cupy.cuda.memory.OutOfMemoryError as error:
+                raise MemoryError(
+                    f"{self} is out of memory ({error}). Use a smaller batch or network, fit the "
+                    'data in parts, or use device="cpu".'
+                ) from error
+
+    def asarray(self, array: Array) -> Array:
+        """Bring `array` here. It is not copied if it is here already."""
+        source = device_of(array)
+        if source == self:
+            return array
+        if self.kind == "cuda":
+            with self.active():  # array-api-compat moves it to the current card
+                return self.xp.asarray(array if source.kind == "cuda" else to_host(array))
+        return self.xp.asarray(to_host(array), device=self.device)
+
+    def synchronize(self) -> None:
+        """Wait for the work that is queued here."""
+        if self.kind == "cuda":
+            import cupy
+
+            cupy.cuda.Device(self.device).synchronize()
+
+    def require_memory(self, size: int, what: str, cure: str) -> None:
+        """Raise `MemoryError` if `size` bytes are more than the device has in all."""
+        if size > 2**28 and size > (total := self._memory()):
+            raise MemoryError(
+                f"{what} needs {size / 2**30:,.1f} GiB, but {self} has {total / 2**30:,.1f} GiB. "
+                f"{cure}"
+            )
+
+    def _memory(self) -> float:
+        if self.kind == "cuda":
+            import cupy
+
+            return cupy.cuda.Device(self.device).mem_info[1]
+        import psutil
+
+        return psutil.virtual_memory().total
+
+
+CPU = Device(np)
+
+
+def device_of(array: Array) -> Device:
+    """Where a NumPy, CuPy or other array API array lives."""
+    if isinstance(array, np.ndarray | np.generic):
+        return CPU
+    from array_api_compat import array_namespace
+
+    return Device(array_namespace(array), array.device)
+
+
+def to_host(array: Array) -> np.ndarray:
+    """`array` as a NumPy array, which may share its memory."""
+    kind = device_of(array).kind
+    if kind == "cpu":
+        return np.asarray(array)
+    return array.get() if kind == "cuda" else np.from_dlpack(array)
+
+
+def resolve(device: "str | Device") -> Device:
+    """Turn "cpu", "cuda", "cuda:N" or "auto" into a device that is known to work."""
+    if isinstance(device, Device):
+        return device
+    if not isinstance(device, str):
+        raise TypeError(f"device must be a string or an xpnet.Device, not {device!r}")
+    if device == "cpu":
+        return CPU
+    if device == "auto":
+        return _best()
+    if match := re.fullmatch(r"cuda(?::(\d{1,9}))?", device):
+        return _cuda(None if match[1] is None else int(match[1]))
+    raise ValueError(f'device must be "cpu", "cuda", "cuda:N" or "auto", not {device!r}')
+
+
+def survey() -> list[tuple[str, bool, str]]:
+    """Each device's name, whether it is usable, and what it is or why it is not."""
+    found = [("cpu", True, f"NumPy {np.__version__}")]
+    try:
+        count = _count_cards()
+    except DeviceError as error:
+        return [*found, ("cuda", False, str(error))]
+    for index in range(count):
+        try:
+            found.append((f"cuda:{index}", True, _probe(index)))
+        except DeviceError as error:
+            found.append((f"cuda:{index}", False, str(error)))
+    return found
+
+
+def _best() -> Device:
+    count = 0
+    try:
+        count = _count_cards()
+        return _cuda(None)
+    except DeviceError as error:
+        if count or _card_is_present():
+            message = f"A CUDA card is present but unusable, so xpnet runs on the CPU. {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+        return CPU
+
+
+def _card_is_present() -> bool:
+    """Whether Linux shows a card that the user has not hidden. This needs no CuPy."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not hidden and any(os.path.exists(f"/dev/nvidia{index}") for index in range(16))
+
+
+def _cuda(index: int | None) -> Device:
+    count = _count_cards()
+    import cupy
+
+    if index is None:
+        index = cupy.cuda.runtime.getDevice()
+    if index >= count:
+        raise DeviceError(
+            f"There is no card cuda:{index}: CUDA sees {count}, numbered from 0. Choose one of "
+            "those, or check CUDA_VISIBLE_DEVICES."
+        )
+    _probe(index)
+    return Device(cupy, index)
+
+
+def _count_cards() -> int:
+    try:
+        import cupy
+    except ImportError as error:
+        raise DeviceError(f"CuPy is not installed, or broken ({error}). {_INSTALL}") from error
+    runtime = cupy.cuda.runtime
+    try:
+        return runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        if error.status == _NO_DEVICE:
+            cause = "The driver sees no CUDA card. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        elif error.status != _INSUFFICIENT_DRIVER:
+            cause = f"CUDA did not start ({error}). Check nvidia-smi, and do not fork after CUDA."
+        elif version := runtime.driverGetVersion():
+            cause = (
+                f"The NVIDIA driver supports CUDA {version // 1000}.{version % 1000 // 10}, too "
+                f"old for this CuPy. Update the driver, or replace CuPy. {_INSTALL}"
+            )
+        else:
+            cause = (
+                "No NVIDIA driver was found. Install one, start the container with --gpus all, "
+                'or use device="cpu".'
+            )
+        raise DeviceError(cause) from error
+
+
+@functools.cache
+def _probe(index: int) -> str:
+    """Run a kernel and a product, since CuPy loads its libraries late. Return the card's name."""
+    import cupy
+
+    try:
+        with cupy.cuda.Device(index):
+            ones = cupy.ones((2, 2), dtype="float32")
+            ((ones + ones) @ ones).get()
+    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError, MemoryError) as e:
+        raise DeviceError(
+            f"cuda:{index} cannot run a kernel ({e}). See in nvidia-smi whether it is busy or full."
+        ) from e
+    except Exception as error:  # CuPy reports missing libraries and headers in unrelated classes
+        raise DeviceError(
+            f"CUDA libraries (cuBLAS, NVRTC or its headers) are missing ({error}). {_INSTALL}"
+        ) from error
+    name = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
+    return f"{name}, CuPy {cupy.__version__}"

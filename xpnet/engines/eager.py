@@ -1,0 +1,97 @@
+"""The eager engine: call the step with the device's own namespace, one batch after another."""
+
+import functools
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..devices import Device, to_host
+from ..model.types import Array, Arrays, Batch, Scalars, Step
+from .jobs import Feed, Job, Mapper, Outcome, Sweep
+
+ORDER_BLOCK = 2**16
+"""Rows whose order is computed at once, so that small batches share the cost."""
+
+
+class EagerEngine:
+    """The reference engine. It runs on any array API namespace."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def run(self, sweeps: tuple[Sweep, ...], jobs: Sequence[Job]) -> list[Outcome]:
+        with self.device.active(), np.errstate(all="ignore"):
+            return [self._run(sweeps, job) for job in jobs]
+
+    def bind(self, step: Step, state: Arrays, data: Arrays) -> Mapper:
+        return functools.partial(self._map, Sweep(step), dict(state), data)
+
+    def _run(self, sweeps: tuple[Sweep, ...], job: Job) -> Outcome:
+        began, xp = time.perf_counter(), self.device.xp
+        state, totals = dict(job.state), []
+        for epoch in range(job.epochs):
+            scalars = {k: v[epoch] if isinstance(v, list) else v for k, v in job.scalars.items()}
+            for sweep, feed in zip(sweeps, job.feeds, strict=True):
+                total = 0.0
+                for batch in self._batches(sweep, feed, state, scalars, epoch):
+                    result = sweep.step(xp, state, feed.data, scalars, batch)
+                    state.update(result.updates)
+                    total = total + result.total
+                totals.append(total)
+        table = to_host(xp.concat(totals)).reshape(job.epochs, len(sweeps))
+        finite = bool(xp.all(xp.stack([xp.all(xp.isfinite(array)) for array in state.values()])))
+        return Outcome(state, table, finite, time.perf_counter() - began, "eager", "array API")
+
+    def _map(self, sweep: Sweep, state: Arrays, data: Arrays, x: Array) -> tuple[Array, float]:
+        xp, feed = self.device.xp, Feed(x.shape[0], {**data, "x": x})
+        with self.device.active(), np.errstate(all="ignore"):
+            start, total = 0, xp.zeros((1, 1), dtype=xp.float64, device=x.device)
+            for batch in self._batches(sweep, feed, state, {}, 0):
+                result = sweep.step(xp, state, feed.data, {}, batch)
+                part: Array = result.output
+                if start == 0:
+                    output = xp.empty((feed.rows, part.shape[1]), dtype=part.dtype, device=x.device)
+                output[start : start + batch.size, ...] = part
+                start, total = start + batch.size, total + result.total
+            return output, float(total[0, 0])
+
+    def _batches(
+        self, sweep: Sweep, feed: Feed, state: Arrays, scalars: Scalars, epoch: int
+    ) -> Iterator[Batch]:
+        xp, rows = self.device.xp, feed.rows
+        size = self._batch_size(sweep, rows, state)
+        block, step = size * max(1, ORDER_BLOCK // size), epoch * -(-rows // size)
+        where = next(iter(feed.data.values())).device
+        for first in range(0, rows, block):
+            count = min(block, rows - first)
+            places = xp.arange(first, first + count, dtype=xp.int64, device=where)[:, None]
+            if sweep.order:
+                chosen = sweep.order(xp, feed.data, scalars, places, rows, epoch)[:, 0]
+            for start in range(0, count, size):
+                stop = min(start + size, count)
+                if sweep.order:
+                    take = functools.partial(self._gather, chosen[start:stop])
+                else:
+                    take = functools.partial(_slice, first + start, first + stop)
+                yield Batch(take, places[start:stop, ...], stop - start, rows, epoch, step)
+                step += 1
+
+    def _gather(self, indices: Array, array: Array) -> Array:
+        return self.device.xp.take(array, indices, axis=0)
+
+    def _batch_size(self, sweep: Sweep, rows: int, state: Arrays) -> int:
+        """The sweep's batch size, or one that keeps a batch's temporaries to tens of megabytes."""
+        widest = max(max(array.shape) for array in state.values())
+        if sweep.batch_size is None:
+            elements = 2**24 if self.device.kind == "cuda" else 2**19
+            return max(256, elements // widest)
+        size = min(sweep.batch_size, rows)
+        self.device.require_memory(
+            16 * size * widest, f"A batch of {size:,} rows", "Lower batch_size."
+        )
+        return size
+
+
+def _slice(start: int, stop: int, array: Array) -> Array:
+    return array[start:stop, ...]

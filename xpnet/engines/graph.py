@@ -1,0 +1,70 @@
+"""The record of a traced step: a graph of operations on two-dimensional arrays.
+
+Operations, with their `args` and `value`:
+
+=========  ======================================================================================
+`state`    An array that lasts between steps. `value` is its name.
+`data`     One of the sweep's arrays, by name. Its one row is read directly, or its rows by `take`.
+`scalar`   One of the job's scalars, by name.
+`cursor`   An integer about the batch: `start`, `size`, `rows`, `epoch` or `step`.
+`const`    The number `value`.
+`iota`     0, 1, 2, ... along the axis `value`.
+`take`     The rows of `args[0]`, a `data` node, whose numbers are in the column `args[1]`.
+`flip`     The transpose. That of a matrix is only ever an operand of `matmul`.
+`matmul`   A product in which no size is 1, though a batch may turn out to have one row.
+`sum`      A reduction along the axis `value`; `max` is the other one.
+others     Elementwise, with broadcasting and the array API's meaning: see `ELEMENTWISE`.
+=========  ======================================================================================
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+BATCH = -1
+"""The length of an axis that has an entry for each row of the batch."""
+
+BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+
+INPUTS = frozenset({"state", "data"})
+REDUCTIONS = frozenset({"sum", "max"})
+COMPARISONS = frozenset({"less", "less_equal", "equal"})
+ELEMENTWISE = COMPARISONS | {
+    *("add", "subtract", "multiply", "divide", "negative", "abs", "maximum", "minimum"),
+    *("sqrt", "exp", "log", "log1p", "tanh", "pow", "where", "astype"),
+    *("bitwise_and", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
+}
+"""Operands share a dtype, except in `astype` and `where`'s condition. `pow` is for scalars."""
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One operation. Equal operations on equal arguments are the same node."""
+
+    number: int
+    """Its place in the trace, so later than its arguments'."""
+    op: str
+    args: tuple["Node", ...] = field(repr=False)
+    shape: tuple[int, ...]
+    """Two lengths, or () for a scalar, which depends on no array."""
+    dtype: np.dtype
+    value: Any = None
+
+    @property
+    def is_vector(self) -> bool:
+        return 1 in self.shape
+
+    @property
+    def source(self) -> "Node":
+        """The node whose memory this one reads: itself, or what it is the transpose of."""
+        return self.args[0] if self.op == "flip" else self
+
+
+class Graph(NamedTuple):
+    """What a step returned."""
+
+    total: Node
+    updates: dict[Node, Node]
+    """From `state` nodes to their new values."""
+    output: Node | None
