@@ -1,3 +1,25 @@
 """Fast multilayer networks on NumPy or CuPy, from one array API source."""
 
+from . import datasets
+from .devices import Device
+from .errors import DeviceError, DivergenceError
+from .history import History
+from .network import Network, fit_many
+from .optimizers import SGD, Adam
+from .schedules import CosineDecay, StepDecay
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "SGD",
+    "Adam",
+    "CosineDecay",
+    "Device",
+    "DeviceError",
+    "DivergenceError",
+    "History",
+    "Network",
+    "StepDecay",
+    "datasets",
+    "fit_many",
+]

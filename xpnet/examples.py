@@ -1,0 +1,138 @@
+"""Inputs, targets and row weights, checked against a network and placed on its device."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .checkpoint import Checkpoint
+from .devices import CPU, Device, device_of
+from .engines.jobs import Feed
+from .model.types import Array, Arrays
+from .tables import Table, find
+
+
+class Examples(NamedTuple):
+    """A labelled data set, in the form that engines read."""
+
+    x: Array
+    y: Array
+    """One column for each output, or for a softmax one column of class codes."""
+    weight: Array | None = None
+    """A column in the network's dtype, whose mean over the visited rows is 1."""
+    order: Array | None = None
+    """An int64 column of the rows to visit, if not all of them in turn."""
+    x_columns: tuple[str, ...] | None = None
+    y_columns: tuple[str, ...] | None = None
+    origin: Device = CPU
+
+    @property
+    def rows(self) -> int:
+        return (self.x if self.order is None else self.order).shape[0]
+
+    def feed(self, constants: Arrays) -> Feed:
+        arrays = {"x": self.x, "y": self.y, "weight": self.weight, "order": self.order}
+        return Feed(self.rows, {k: a for k, a in arrays.items() if a is not None} | {**constants})
+
+
+def read_inputs(checkpoint: Checkpoint, X: Any, name: str = "X") -> Table:
+    """Check that `X` has the network's columns."""
+    table, width = Table(X, name), checkpoint.net.sizes[0]
+    if table.ndim == 1 and width != 1:
+        raise ValueError(
+            f"{name} must have shape (rows, {width}), not ({table.shape[0]},). "
+            "For one row, pass [row]."
+        )
+    table.align(checkpoint.x_columns)
+    if table.shape[1] != width:
+        raise ValueError(f"{name} has {table.shape[1]} columns, but the network has {width} inputs")
+    return table
+
+
+def read_examples(
+    checkpoint: Checkpoint, X: Any, y: Any, weight: Any = None, prefix: str = ""
+) -> Examples:
+    """Check a data set and upload it. `prefix` goes before its parts' names in errors."""
+    inputs, targets = read_inputs(checkpoint, X, f"{prefix}X"), Table(y, f"{prefix}y")
+    _check_length(inputs, targets)
+    targets.align(checkpoint.y_columns)
+    y, x = targets.matrix(checkpoint.device), inputs.matrix(checkpoint.device)
+    inputs.check_finite(x)
+    targets.check_finite(y)
+    _check_targets(checkpoint, targets, y)
+    if weight is not None:
+        weight = _read_weights(checkpoint, Table(weight, f"{prefix}sample_weight"), inputs)
+    y_columns = targets.columns if targets.shape[1] > 1 else None
+    return Examples(x, y, weight, None, inputs.columns, y_columns, inputs.origin)
+
+
+def check_range(checkpoint: Checkpoint, name: str, matrix: Array, first_row: int = 0) -> None:
+    """Raise if a finite value of `name`, "x" or "y", overflows the network's dtype once scaled."""
+    xp, scaler = device_of(matrix).xp, getattr(checkpoint, f"{name}_scaler")
+    centre, gain = scaler.data(name, device_of(matrix)).values() if scaler else (0.0, 1.0)
+    limit = float(np.finfo(checkpoint.dtype).max)
+    with np.errstate(all="ignore"):
+        found = find(matrix, lambda a: xp.abs((xp.astype(a, xp.float64) - centre) * gain) > limit)
+    if found:
+        row, column, value = found
+        raise ValueError(
+            f"{name.replace('x', 'X')} has {value:g} at row {first_row + row}, column {column}, "
+            f"too large for {checkpoint.dtype}"
+        )
+
+
+def _check_length(inputs: Table, other: Table) -> None:
+    if other.shape[0] != inputs.shape[0]:
+        raise ValueError(
+            f"{inputs.name} has {inputs.shape[0]} rows, but {other.name} has {other.shape[0]}"
+        )
+
+
+def _check_targets(checkpoint: Checkpoint, table: Table, y: Array) -> None:
+    xp, output, outputs = checkpoint.device.xp, checkpoint.net.output, checkpoint.net.sizes[-1]
+    codes = output == "softmax" and table.shape[1] == 1
+    if table.shape[1] != outputs and not codes:
+        raise ValueError(
+            f"{table.name} has {table.shape[1]} column(s), but the network has {outputs} "
+            f"{output} output(s)"
+        )
+    if output == "linear":
+        return
+    if codes:
+        found = find(y, lambda block: (block < 0) | (block >= outputs) | (block != xp.floor(block)))
+        needs = f"a softmax over {outputs} outputs needs class codes from 0 to {outputs - 1}"
+    else:
+        found = find(y, lambda block: (block < 0) | (block > 1))
+        needs = f"a {output} output needs labels from 0 to 1"
+    if found:
+        row, column, value = found
+        cure = 'For quantities, use output="linear".'
+        if value == -1:
+            cure = "For labels of -1 and 1, pass y > 0."
+        elif value == round(value):
+            cure = "Give the network one output for each class. " + cure
+        raise ValueError(
+            f"{table.name} has {value:g} at {table.where(row, column)}, but {needs}. {cure}"
+        )
+    if output == "softmax" and not codes:
+        found = find(y, lambda block: xp.abs(xp.sum(block, axis=1, keepdims=True) - 1) > 1e-3)
+        if found:
+            raise ValueError(
+                f"row {found[0]} of {table.name} does not add up to 1, as a softmax needs. "
+                'For several labels a row, use output="sigmoid".'
+            )
+
+
+def _read_weights(checkpoint: Checkpoint, table: Table, inputs: Table) -> Array:
+    _check_length(inputs, table)
+    if table.shape[1] != 1:
+        raise ValueError(f"{table.name} must hold one number a row, but has shape {table.shape}")
+    device, xp = checkpoint.device, checkpoint.device.xp
+    weight = table.matrix(device)
+    table.check_finite(weight)
+    if found := find(weight, lambda block: block < 0):
+        raise ValueError(f"{table.name} has {found[2]:g} at row {found[0]}; it cannot be negative")
+    with device.active():
+        if not (largest := float(xp.max(weight))):
+            raise ValueError(f"{table.name} is zero for every row")
+        weight = xp.astype(weight, xp.float64) / largest
+        return xp.astype(weight / xp.mean(weight), getattr(xp, checkpoint.dtype))

@@ -1,0 +1,54 @@
+"""The record of one call to `fit`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(repr=False)
+class History:
+    """Losses and times, with one entry for each epoch.
+
+    Attributes
+    ----------
+    train_loss : list of float
+        The mean loss of the rows, each as its batch was trained on.
+    val_loss : list of float
+        The validation rows' mean loss after the epoch. Empty without `validation`.
+    epoch_seconds : list of float
+        Compiling is not included. Short epochs run in groups and share their group's time.
+    best_epoch : int or None
+        The index of the lowest `val_loss`.
+    engine : str
+        "eager" or "compiled".
+    path : str
+        How that engine ran the job.
+    diverged : bool
+        Whether training ended because the loss or the weights stopped being finite.
+    """
+
+    train_loss: list[float] = field(default_factory=list)
+    val_loss: list[float] = field(default_factory=list)
+    epoch_seconds: list[float] = field(default_factory=list)
+    best_epoch: int | None = None
+    engine: str = ""
+    path: str = ""
+    diverged: bool = False
+
+    def __repr__(self) -> str:
+        curves = {"train_loss": self.train_loss, "val_loss": self.val_loss}
+        losses = "".join(f", {name} {curve[-1]:.4g}" for name, curve in curves.items() if curve)
+        return f"<History of {len(self.train_loss)} epochs{losses}, {self.engine} engine>"
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the curves on Matplotlib axes, new ones by default, and return the axes."""
+        if ax is None:
+            import matplotlib.pyplot as plt
+
+            _, ax = plt.subplots()
+        ax.plot(self.train_loss, label="training")
+        if self.best_epoch is not None:
+            ax.plot(self.val_loss, label="validation")
+            ax.axvline(self.best_epoch, color="gray", linestyle=":", label="best epoch")
+        ax.set(xlabel="epoch", ylabel="loss")
+        ax.legend()
+        return ax

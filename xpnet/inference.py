@@ -1,0 +1,105 @@
+"""Using a checkpoint without changing it: outputs, classes, loss and gradients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import engines
+from .checkpoint import Checkpoint
+from .devices import CPU, device_of, to_host
+from .engines.jobs import Job, Outcome, Sweep
+from .examples import Examples, check_range, read_inputs
+from .model.steps import Differentiate, Predict, Score
+from .model.types import Array, Arrays, Step
+from .scaling import HostLayers, raw_gradients
+from .tables import Table, is_plain
+from .training import SMALL_WORK, constants
+
+OUTPUT_BLOCK = 2**20
+"""Outputs that `predict` holds at once on their way to becoming classes."""
+
+
+class Predictor:
+    """A checkpoint's forward pass, prepared once and safe to call from several threads."""
+
+    def __init__(self, checkpoint: Checkpoint, engine: str) -> None:
+        self.checkpoint = checkpoint
+        self._plain_width = checkpoint.net.sizes[0] if checkpoint.device == CPU else None
+        self._map = engines.select(engine, checkpoint.device).bind(
+            Predict(checkpoint.net), checkpoint.state, checkpoint.scaling()
+        )
+
+    def forward(self, X: Any) -> Array:
+        if is_plain(X) and X.shape[1] == self._plain_width and len(X):
+            output, total = self._map(X)
+            if total == 0:
+                return output
+        return self._collect(read_inputs(self.checkpoint, X), None)
+
+    def predict(self, X: Any) -> Array:
+        net = self.checkpoint.net
+        if net.output == "linear":
+            values = self.forward(X)
+            return values[:, 0] if net.sizes[-1] == 1 else values
+        if is_plain(X) and len(X) * net.sizes[-1] <= OUTPUT_BLOCK:
+            return self._classes(self.forward(X))
+        return self._collect(read_inputs(self.checkpoint, X), self._classes)
+
+    def _classes(self, outputs: Array) -> Array:
+        xp = device_of(outputs).xp
+        if self.checkpoint.net.output == "softmax":
+            return xp.argmax(outputs, axis=1)
+        return xp.astype((outputs[:, 0] if outputs.shape[1] == 1 else outputs) > 0.5, xp.int64)
+
+    def _collect(self, table: Table, finish: Callable[[Array], Array] | None) -> Array:
+        """Run block after block, and gather the results where the input came from."""
+        device, origin, rows = self.checkpoint.device, table.origin, table.shape[0]
+        if finish is None and table.is_ready(device):
+            return self._checked(table, table.matrix(device), 0)
+        for start, block in table.blocks(
+            device, max(table.shape[1], self.checkpoint.net.sizes[-1])
+        ):
+            part = self._checked(table, block, start)
+            with device.active():
+                part = origin.asarray(finish(part) if finish else part)
+            if part.shape[0] == rows:
+                return part
+            with origin.active():
+                if start == 0:
+                    shape = (rows, *part.shape[1:])
+                    result = origin.xp.empty(shape, dtype=part.dtype, device=part.device)
+                result[start : start + part.shape[0], ...] = part
+        return result
+
+    def _checked(self, table: Table, block: Array, start: int) -> Array:
+        output, total = self._map(block)
+        if total != 0:
+            table.check_finite(block, start)
+            check_range(self.checkpoint, "x", block, start)
+        return output
+
+
+def loss(checkpoint: Checkpoint, examples: Examples) -> float:
+    """The mean loss, in raw units."""
+    outcome = _sweep(checkpoint, Score(checkpoint.net), checkpoint.parameters, examples)
+    return float(outcome.totals[0, 0]) / examples.rows
+
+
+def gradients(checkpoint: Checkpoint, examples: Examples) -> HostLayers:
+    """The derivatives of `loss` by the raw weights."""
+    state = checkpoint.parameters | checkpoint.zeros(["d"])
+    sums = _sweep(checkpoint, Differentiate(checkpoint.net), state, examples).state
+    found = {name: np.array(to_host(sums[f"d.{name}"])) for name in checkpoint.net.names}
+    layers = list(checkpoint.net.layers(found))
+    return raw_gradients(layers, checkpoint.x_scaler, checkpoint.y_scaler)
+
+
+def _sweep(checkpoint: Checkpoint, step: Step, state: Arrays, examples: Examples) -> Outcome:
+    small = examples.rows * checkpoint.n_parameters < SMALL_WORK
+    job = Job(state, (examples.feed(constants(checkpoint)),))
+    (outcome,) = engines.select("auto", checkpoint.device, small).run((Sweep(step),), [job])
+    if not np.isfinite(outcome.totals).all():
+        check_range(checkpoint, "x", examples.x)
+        check_range(checkpoint, "y", examples.y)
+    return outcome

@@ -1,0 +1,331 @@
+"""`Network` and `fit_many`: the library as users see it."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from . import inference
+from .checkpoint import Checkpoint, architecture, create
+from .devices import CPU, Device, resolve
+from .examples import read_examples
+from .history import History
+from .model.types import Array
+from .optimizers import Adam, Optimizer
+from .scaling import HostLayers, raw_weights
+from .tables import Table
+from .training import Options, Trainer, begin, learn_scalers, train
+
+Callback = Callable[["Network", History], object]
+
+
+class Network:
+    """A multilayer perceptron.
+
+    Parameters
+    ----------
+    sizes : sequence of int
+        The inputs, each hidden layer's neurons, and the outputs: for instance (13, 16, 1).
+    activation : {"relu", "tanh", "sigmoid", "identity"}
+        For the hidden layers.
+    output : {"sigmoid", "softmax", "linear"}, optional
+        With cross-entropy for each column, cross-entropy over the columns, and half the squared
+        error as their losses. By default "sigmoid" for one output and "softmax" for more.
+    device : {"cpu", "cuda", "cuda:N", "auto"} or Device
+    dtype : {"float32", "float64"}
+    seed : int, optional
+        Fixes the initial weights, the batch order and dropout, on every device and engine.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        *,
+        activation: str = "relu",
+        output: str | None = None,
+        device: str | Device = "cpu",
+        dtype: Any = "float32",
+        seed: int | None = None,
+    ) -> None:
+        net = architecture(sizes, activation, output)
+        self._adopt(create(net, dtype, resolve(device), seed, None))
+
+    @classmethod
+    def from_weights(
+        cls,
+        weights: Sequence[tuple[Any, Any]],
+        *,
+        activation: str = "relu",
+        output: str | None = None,
+        device: str | Device = "cpu",
+        dtype: Any = "float32",
+        seed: int | None = None,
+    ) -> Self:
+        """Make a network from a copy of `[(W, b), ...]`, shaped (fan_in, fan_out) and (fan_out,)."""
+        layers = _read_layers(weights)
+        net = architecture([len(layers[0][0]), *(b.size for _, b in layers)], activation, output)
+        return cls._from_checkpoint(create(net, dtype, resolve(device), seed, layers))
+
+    @classmethod
+    def _from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
+        network = cls.__new__(cls)
+        network._adopt(checkpoint)
+        return network
+
+    def _adopt(self, checkpoint: Checkpoint) -> None:
+        self._predictors: dict[str, inference.Predictor] = {}
+        self._checkpoint = checkpoint
+
+    def __repr__(self) -> str:
+        return (
+            f"Network({self.sizes}, activation={self.activation!r}, output={self.output!r}, "
+            f"device={str(self.device)!r}, dtype={self.dtype!r})"
+        )
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self._checkpoint.net.sizes
+
+    @property
+    def activation(self) -> str:
+        return self._checkpoint.net.activation
+
+    @property
+    def output(self) -> str:
+        return self._checkpoint.net.output
+
+    @property
+    def device(self) -> Device:
+        return self._checkpoint.device
+
+    @property
+    def dtype(self) -> str:
+        return self._checkpoint.dtype
+
+    @property
+    def n_parameters(self) -> int:
+        return self._checkpoint.n_parameters
+
+    @property
+    def weights(self) -> HostLayers:
+        """NumPy copies of each layer's `(W, b)`, in raw units: float64 if scaling is folded in."""
+        point = self._checkpoint
+        layers = raw_weights(point.host_layers(), point.x_scaler, point.y_scaler)
+        return [(W, b[0]) for W, b in layers]
+
+    def to(self, device: str | Device) -> Self:
+        """Return a copy of this network, training state included, on `device`."""
+        return self._from_checkpoint(self._checkpoint.to(resolve(device)))
+
+    def forward(self, X: Any, *, engine: str = "auto") -> Array:
+        """Return probabilities, or values in raw units, of shape (rows, outputs)."""
+        return self._predictor(engine).forward(X)
+
+    def predict(self, X: Any, *, engine: str = "auto") -> Array:
+        """Return class codes or values: of shape (rows,), or with a column for each target."""
+        return self._predictor(engine).predict(X)
+
+    def loss(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the loss, summed over each row's outputs and averaged over the rows."""
+        point = self._checkpoint
+        return inference.loss(point, read_examples(point, X, y, sample_weight))
+
+    def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> list[tuple[Array, Array]]:
+        """Return `(dW, db)` for each layer: the derivatives of `loss` by `weights`."""
+        point = self._checkpoint
+        examples = read_examples(point, X, y, sample_weight)
+        place = examples.origin.asarray
+        return [(place(dW), place(db[0])) for dW, db in inference.gradients(point, examples)]
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        epochs: int = 100,
+        batch_size: int = 64,
+        optimizer: Optimizer | None = None,
+        validation: Sequence[Any] | None = None,
+        patience: int | None = None,
+        sample_weight: Any = None,
+        dropout: float = 0.0,
+        l2: float = 0.0,
+        shuffle: bool = True,
+        standardize: bool = True,
+        engine: str = "auto",
+        tf32: bool = False,
+        progress: bool | None = None,
+        callback: Callback | None = None,
+    ) -> History:
+        """Train the network. A second call carries on from the first.
+
+        Parameters
+        ----------
+        X : array, list of rows or data frame, of shape (rows, inputs)
+        y : of shape (rows,) or (rows, outputs)
+            Labels from 0 to 1 for "sigmoid", class codes or rows of probabilities for "softmax",
+            and any numbers for "linear".
+        epochs, batch_size : int
+            The last batch of an epoch may be short.
+        optimizer : SGD or Adam, optional
+            By default the one from the last call, or else `Adam()`.
+        validation : (X, y) or (X, y, sample_weight), optional
+            Rows whose loss is measured after each epoch.
+        patience : int, optional
+            Stop after this many epochs without a lower validation loss. Whether or not that
+            happens, end with the best epoch's weights.
+        sample_weight : of shape (rows,), optional
+            How much each row counts. Only the ratios matter.
+        dropout : float
+            The chance that a hidden neuron is silenced for a training row.
+        l2 : float
+            Adds `l2 / 2` times the squared weights to each batch's summed loss.
+        shuffle : bool
+            Take the rows in a new order each epoch.
+        standardize : bool
+            On a new network's first fit, learn a scaling of the columns and of a linear target.
+            It stays inside the model: you always pass and get raw units.
+        engine : {"auto", "eager", "compiled"}
+        tf32 : bool
+            Let the compiled CUDA engine round the operands of large products to TensorFloat-32.
+        progress : bool, optional
+            Show a bar. By default only on a terminal or in a notebook.
+        callback : callable, optional
+            Called as `callback(network, history)` after each epoch. Return True to stop.
+
+        Raises
+        ------
+        DivergenceError
+            If the loss stops being finite. The network keeps its last finite weights.
+        """
+        options = Options(
+            epochs, batch_size, patience, shuffle, standardize, dropout, l2, engine, tf32, progress
+        )
+        data = (X, y, sample_weight)
+        (trainer,) = _fit([self], data, validation, [optimizer], options, callback)
+        if trainer.history.diverged:
+            raise trainer.divergence()
+        return trainer.history
+
+    def _predictor(self, engine: str) -> inference.Predictor:
+        predictor = self._predictors.get(engine)
+        if predictor is None or predictor.checkpoint is not self._checkpoint:
+            predictor = self._predictors[engine] = inference.Predictor(self._checkpoint, engine)
+        return predictor
+
+
+def fit_many(
+    networks: Sequence[Network],
+    X: Any,
+    y: Any,
+    *,
+    optimizer: Optimizer | Sequence[Optimizer] | None = None,
+    validation: Sequence[Any] | None = None,
+    sample_weight: Any = None,
+    callback: Callback | None = None,
+    **options: Any,
+) -> list[History]:
+    """Train networks of one shape together, on one copy of the data.
+
+    Takes the keywords of `Network.fit`, and `optimizer` may be a list with one for each network.
+    Each network ends as `fit` would have left it, to rounding. One that diverges keeps its last
+    finite weights and has `diverged` set in its history; there is a warning, and the rest go on.
+    """
+    networks = list(networks)
+    _check_alike(networks)
+    optimizers = optimizer if isinstance(optimizer, Sequence) else [optimizer] * len(networks)
+    if len(optimizers) != len(networks):
+        raise ValueError(f"there are {len(networks)} networks but {len(optimizers)} optimizers")
+    data = (X, y, sample_weight)
+    trainers = _fit(networks, data, validation, optimizers, Options(**options), callback)
+    if diverged := [place for place, t in enumerate(trainers) if t.history.diverged]:
+        message = f"Networks {diverged} diverged. The first: {trainers[diverged[0]].divergence()}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return [trainer.history for trainer in trainers]
+
+
+def _fit(
+    networks: Sequence[Network],
+    data: tuple[Any, Any, Any],
+    validation: Sequence[Any] | None,
+    optimizers: Sequence[Optimizer | None],
+    options: Options,
+    callback: Callback | None,
+) -> list[Trainer]:
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of (network, history), not {callback!r}")
+    if validation is not None and (
+        not isinstance(validation, tuple | list) or len(validation) not in (2, 3)
+    ):
+        raise TypeError("validation must be (X, y) or (X, y, sample_weight)")
+    points = [network._checkpoint for network in networks]
+    reader = next((point for point in points if point.x_columns), points[0])
+    examples, held_out = read_examples(reader, *data), None
+    if validation is not None:
+        names = reader.x_columns or examples.x_columns, reader.y_columns or examples.y_columns
+        reader = replace(reader, x_columns=names[0], y_columns=names[1])
+        held_out = read_examples(reader, *validation, prefix="validation ")  # type: ignore[misc]
+    learn = options.standardize and any(point.blank for point in points)
+    scalers = learn_scalers(reader, examples) if learn else {}
+
+    trainers = []
+    for network, point, optimizer in zip(networks, points, optimizers, strict=True):
+        chosen = (point.optimizer or Adam()) if optimizer is None else optimizer
+        start = begin(point, chosen, examples, scalers)
+        trainers.append(Trainer(start, examples, held_out, options, _follow(network, callback)))
+        trainers[-1].every_epoch |= callback is not None
+    train(trainers)
+    return trainers
+
+
+def _follow(network: Network, callback: Callback | None) -> Callable[[Trainer], None]:
+    """Keep `network` at its trainer's last good epoch, and let `callback` see it."""
+
+    def on_progress(trainer: Trainer) -> None:
+        network._adopt(trainer.checkpoint)
+        if callback is not None and not trainer.finished:
+            answer = callback(network, trainer.history)
+            trainer.stopped |= answer is True or answer is np.True_
+
+    return on_progress
+
+
+def _check_alike(networks: list[Network]) -> None:
+    if not all(isinstance(network, Network) for network in networks):
+        raise TypeError("networks must be a list of xpnet.Network")
+    if not networks:
+        raise ValueError("networks is empty")
+    if len(set(networks)) < len(networks):
+        raise ValueError("networks holds the same network twice")
+    for place, network in enumerate(networks):
+        if repr(network) != repr(networks[0]):
+            raise ValueError(f"network {place} is {network}, but network 0 is {networks[0]}")
+    if len({network._checkpoint.x_columns for network in networks} - {None}) > 1:
+        raise ValueError("the networks were trained on different columns")
+
+
+def _read_layers(weights: Sequence[tuple[Any, Any]]) -> HostLayers:
+    layers: HostLayers = []
+    for depth, layer in enumerate(weights):
+        if not isinstance(layer, tuple | list) or len(layer) != 2:
+            raise TypeError(f"weights must be a list of (W, b) pairs, but item {depth} is not one")
+        tables = Table(layer[0], f"W of layer {depth}"), Table(layer[1], f"b of layer {depth}")
+        W, b = (table.matrix(CPU) for table in tables)
+        if (tables[0].ndim, tables[1].ndim) != (2, 1) or len(b) != W.shape[1]:
+            shapes = " and ".join(str(table.shape[: table.ndim]) for table in tables)
+            raise ValueError(
+                f"layer {depth} needs shapes (fan_in, fan_out) and (fan_out,), not {shapes}"
+            )
+        if layers and len(W) != layers[-1][1].size:
+            raise ValueError(
+                f"layer {depth} takes {len(W)} inputs, but layer {depth - 1} has "
+                f"{layers[-1][1].size} outputs"
+            )
+        tables[0].check_finite(W)
+        tables[1].check_finite(b)
+        layers.append((W, b.T))
+    if not layers:
+        raise ValueError("weights is empty: a network needs at least one (W, b) pair")
+    return layers

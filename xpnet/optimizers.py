@@ -1,0 +1,138 @@
+"""Optimiser settings. The formulas are in `model.updates`, and the network keeps the state."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeAlias
+
+from .errors import check_choice, check_flag, check_number
+from .model import updates
+from .schedules import Schedule
+
+
+@dataclass(frozen=True)
+class _Settings:
+    learning_rate: float = 1e-3
+    _: KW_ONLY
+    weight_decay: float = 0.0
+    schedule: Schedule | None = None
+    convention: str = "pytorch"
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            learning_rate=check_number("learning_rate", self.learning_rate),
+            weight_decay=check_number("weight_decay", self.weight_decay),
+        )
+        check_choice("convention", self.convention, ("pytorch", "sklearn"))
+        if not isinstance(self.schedule, Schedule | None):
+            raise TypeError(f"schedule must be a CosineDecay or a StepDecay, not {self.schedule!r}")
+
+    def _rates(self, epochs: range) -> float | list[float]:
+        if self.schedule is None:
+            return self.learning_rate
+        return [self.learning_rate * self.schedule(epoch) for epoch in epochs]
+
+
+@dataclass(frozen=True)
+class SGD(_Settings):
+    """Stochastic gradient descent, with the formula and defaults of `torch.optim.SGD`.
+
+    Parameters
+    ----------
+    learning_rate : float
+    momentum : float
+        From 0 up to 1.
+    nesterov : bool
+        Look ahead along the velocity. Needs momentum.
+    weight_decay : float
+        Adds this multiple of every parameter to its gradient.
+    schedule : CosineDecay or StepDecay, optional
+    convention : {"pytorch", "sklearn"}
+        scikit-learn folds the rate into the velocity, which matters when the rate changes.
+    """
+
+    momentum: float = 0.0
+    _: KW_ONLY
+    nesterov: bool = False
+
+    rule = staticmethod(updates.sgd)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self).update(
+            momentum=check_number("momentum", self.momentum, below=1),
+            nesterov=check_flag("nesterov", self.nesterov),
+        )
+        if self.nesterov and not self.momentum:
+            raise ValueError("nesterov=True needs a momentum above 0")
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        """The arrays that the rule keeps for each parameter."""
+        return ("velocity",) if self.momentum else ()
+
+    def scalars(self, epochs: range) -> dict[str, Any]:
+        """The rule's settings for these epochs of the schedule."""
+        rates = self._rates(epochs)
+        rate, gain = (rates, 1.0) if self.convention == "pytorch" else (1.0, rates)
+        return {"rate": rate, "gain": gain} | _nonzero(
+            momentum=self.momentum,
+            lookahead=self.momentum * self.nesterov,
+            weight_decay=self.weight_decay,
+        )
+
+
+@dataclass(frozen=True)
+class Adam(_Settings):
+    """Adam, with the formula and defaults of `torch.optim.Adam`.
+
+    Parameters
+    ----------
+    learning_rate : float
+    betas : (float, float)
+        Decay of the gradient's running mean, and of its square's.
+    eps : float
+    weight_decay : float
+        Adds this multiple of every parameter to its gradient.
+    decoupled_weight_decay : bool
+        Shrink the parameters directly instead, as AdamW does.
+    schedule : CosineDecay or StepDecay, optional
+    convention : {"pytorch", "sklearn"}
+        scikit-learn adds `eps` before the bias correction, PyTorch after.
+    """
+
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    _: KW_ONLY
+    decoupled_weight_decay: bool = False
+
+    rule = staticmethod(updates.adam)
+    slots = ("m", "v")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
+            raise TypeError(f"betas must be a pair of numbers, not {self.betas!r}")
+        decoupled = check_flag("decoupled_weight_decay", self.decoupled_weight_decay)
+        vars(self).update(
+            betas=tuple(check_number("each of betas", beta, below=1) for beta in self.betas),
+            eps=check_number("eps", self.eps, positive=True),
+            decoupled_weight_decay=decoupled,
+        )
+
+    def scalars(self, epochs: range) -> dict[str, Any]:
+        """The rule's settings for these epochs of the schedule."""
+        eps, raw_eps = (self.eps, 0.0) if self.convention == "pytorch" else (0.0, self.eps)
+        decay = "shrink" if self.decoupled_weight_decay else "weight_decay"
+        return {
+            "rate": self._rates(epochs),
+            "beta1": self.betas[0],
+            "beta2": self.betas[1],
+            "eps": eps,
+            "raw_eps": raw_eps,
+        } | _nonzero(**{decay: self.weight_decay})
+
+
+Optimizer: TypeAlias = SGD | Adam
+
+
+def _nonzero(**settings: float) -> dict[str, float]:
+    return {name: value for name, value in settings.items() if value}

@@ -1,0 +1,262 @@
+"""The training loop: hand an engine some epochs, look at what came back, and repeat."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from . import engines, scaling
+from .checkpoint import Checkpoint
+from .engines.jobs import Engine, Job, Outcome, Sweep, signature
+from .errors import DivergenceError, check_choice, check_count, check_flag, check_number
+from .examples import Examples, check_range
+from .history import History
+from .model.randomness import grid_bits
+from .model.steps import Score, Train, Visit
+from .model.types import Array
+from .optimizers import Optimizer
+
+SPAN_SECONDS = 0.25
+"""How long the engine is left alone, when nothing has to be decided after each epoch."""
+
+SMALL_STEPS, SMALL_WORK = 50, 10**7
+"""Until a network has taken so many steps, or rows times parameters, compiling cannot pay."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings of `Network.fit` that are not data, checked."""
+
+    epochs: int = 100
+    batch_size: int = 64
+    patience: int | None = None
+    shuffle: bool = True
+    standardize: bool = True
+    dropout: float = 0.0
+    l2: float = 0.0
+    engine: str = "auto"
+    tf32: bool = False
+    progress: bool | None = None
+    raw_loss: bool = True
+    """Whether a scaled target's loss is reported in raw units."""
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            epochs=check_count("epochs", self.epochs),
+            batch_size=check_count("batch_size", self.batch_size),
+            patience=None if self.patience is None else check_count("patience", self.patience),
+            shuffle=check_flag("shuffle", self.shuffle),
+            standardize=check_flag("standardize", self.standardize),
+            dropout=check_number("dropout", self.dropout, below=1),
+            l2=check_number("l2", self.l2),
+            engine=check_choice("engine", self.engine, engines.ENGINES),
+            tf32=check_flag("tf32", self.tf32),
+            progress=None if self.progress is None else check_flag("progress", self.progress),
+        )
+
+
+class Trainer:
+    """One network's way through one fit.
+
+    `on_progress` is called after each span of finite epochs, and when the best epoch is restored.
+    It may replace `checkpoint` or `examples`, or set `stopped`.
+    """
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        examples: Examples,
+        validation: Examples | None,
+        options: Options,
+        on_progress: Callable[["Trainer"], None] = lambda trainer: None,
+    ) -> None:
+        if options.patience and validation is None:
+            raise ValueError("patience watches the validation loss: pass validation=(X, y) too")
+        self.checkpoint = self.best = checkpoint
+        self.examples, self.validation, self.options = examples, validation, options
+        self.on_progress = on_progress
+        self.history = History()
+        self.stopped = self.finished = False
+        self.every_epoch = options.patience is not None
+        """Whether `on_progress` must see each epoch."""
+        self._span = 1
+        self._constants = constants(checkpoint, options.raw_loss)
+        self._batch_size = min(options.batch_size, examples.rows)
+        self._steps = -(-examples.rows // self._batch_size)
+
+    @property
+    def optimizer(self) -> Optimizer:
+        assert self.checkpoint.optimizer is not None
+        return self.checkpoint.optimizer
+
+    @property
+    def epochs_left(self) -> int:
+        return 0 if self.stopped else self.options.epochs - len(self.history.train_loss)
+
+    def sweeps(self) -> tuple[Sweep, ...]:
+        net = self.checkpoint.net
+        step = Train(net, self.optimizer.rule, self.optimizer.slots)
+        train = Sweep(step, self.options.batch_size, _visit(self.examples, self.options.shuffle))
+        if self.validation is None:
+            return (train,)
+        return train, Sweep(Score(net), None, _visit(self.validation, False))
+
+    def engine(self, networks: int = 1) -> Engine:
+        """The engine for this job, which depends neither on timing nor on what is cached."""
+        point, epochs = self.checkpoint, self.options.epochs * networks
+        steps = point.steps + epochs * self._steps
+        work = steps * self._batch_size * point.n_parameters
+        small = steps < SMALL_STEPS and work < SMALL_WORK
+        return engines.select(self.options.engine, point.device, small, self.options.tf32)
+
+    def job(self) -> Job:
+        """The next span of epochs."""
+        point, epochs = self.checkpoint, min(self._span, self.epochs_left)
+        scalars = {
+            "seed": point.seed,
+            "epoch": point.epochs,
+            "step": point.steps,
+            "grid_bits": grid_bits(self.examples.rows),
+            **self.optimizer.scalars(range(point.schedule_epochs, point.schedule_epochs + epochs)),
+            **{name: value for name in ("dropout", "l2") if (value := getattr(self.options, name))},
+        }
+        sets = [self.examples] if self.validation is None else [self.examples, self.validation]
+        return Job(point.state, tuple(s.feed(self._constants) for s in sets), scalars, epochs)
+
+    def accept(self, outcome: Outcome) -> None:
+        """Take in what the engine made of `job`."""
+        history, epochs = self.history, len(outcome.totals)
+        history.engine, history.path = outcome.engine, outcome.path
+        if not (outcome.finite and np.isfinite(outcome.totals).all()):
+            # Jobs are deterministic, so going back and taking single epochs finds the last good one.
+            self.every_epoch, self._span = True, 1
+            self.stopped = history.diverged = epochs == 1
+            return
+        point = self.checkpoint
+        self.checkpoint = replace(
+            point,
+            state=outcome.state,
+            epochs=point.epochs + epochs,
+            schedule_epochs=point.schedule_epochs + epochs,
+            steps=point.steps + epochs * self._steps,
+        )
+        history.train_loss += (outcome.totals[:, 0] / self.examples.rows).tolist()
+        history.epoch_seconds += [outcome.seconds / epochs] * epochs
+        if self.validation is not None:
+            self._watch(outcome.totals[:, 1] / self.validation.rows)
+        if not self.every_epoch:
+            self._span = max(1, min(int(SPAN_SECONDS * epochs / (outcome.seconds + 1e-9)), 10_000))
+        self.on_progress(self)
+
+    def divergence(self) -> DivergenceError:
+        """The error that says why `history.diverged` is set."""
+        for examples in (self.examples, self.validation):
+            if examples is not None:
+                check_range(self.checkpoint, "x", examples.x)
+                check_range(self.checkpoint, "y", examples.y)
+        cure = f"Lower the learning rate from {self.optimizer.learning_rate:g}"
+        if self.checkpoint.x_scaler is None:
+            cure += ", or start a new network with standardize=True"
+        error = DivergenceError(
+            f"Training diverged in epoch {len(self.history.train_loss) + 1}: the loss or the "
+            f"weights stopped being finite. {cure}. The network keeps its last finite weights."
+        )
+        error.history = self.history
+        return error
+
+    def _watch(self, losses: np.ndarray) -> None:
+        history, done = self.history, len(self.history.val_loss)
+        history.val_loss += losses.tolist()
+        lowest = done + int(losses.argmin())
+        if (
+            history.best_epoch is None
+            or history.val_loss[lowest] < history.val_loss[history.best_epoch]
+        ):
+            history.best_epoch = lowest
+            if self.options.patience:
+                self.best = self.checkpoint
+        elif self.options.patience and lowest - history.best_epoch >= self.options.patience:
+            self.stopped = True
+
+
+def begin(
+    checkpoint: Checkpoint, optimizer: Optimizer, examples: Examples, scalers: dict[str, Any]
+) -> Checkpoint:
+    """The checkpoint from which a fit starts. Only a blank one adopts `scalers`."""
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"optimizer must be xpnet.SGD(...) or xpnet.Adam(...), not {optimizer!r}")
+    size = checkpoint.n_parameters * np.dtype(checkpoint.dtype).itemsize
+    checkpoint.device.require_memory(
+        size * (3 + 2 * len(optimizer.slots)), "Training this network", "Use smaller layers."
+    )
+    return replace(
+        checkpoint.with_optimizer(optimizer),
+        blank=False,
+        x_columns=checkpoint.x_columns or examples.x_columns,
+        y_columns=checkpoint.y_columns or examples.y_columns,
+        **(scalers if checkpoint.blank else {}),
+    )
+
+
+def learn_scalers(checkpoint: Checkpoint, examples: Examples) -> dict[str, Any]:
+    """The scalers for `begin`. Rows outside `examples.order` need a weight of zero."""
+    scalers = {"x_scaler": scaling.learn_inputs(examples.x, examples.weight)}
+    if checkpoint.net.output == "linear":
+        scalers["y_scaler"] = scaling.learn_targets(examples.y, examples.weight)
+    return scalers
+
+
+def constants(checkpoint: Checkpoint, raw_loss: bool = True) -> dict[str, Array]:
+    """The one-row arrays that go with every data set."""
+    arrays = checkpoint.scaling()
+    if raw_loss and checkpoint.y_scaler:
+        arrays["unit"] = checkpoint.device.asarray(checkpoint.y_scaler.scale**2)
+    return arrays
+
+
+def train(trainers: Sequence[Trainer]) -> None:
+    """Run trainers that share a device and `Options` to their end, together where they can be."""
+    engine, options = trainers[0].engine(len(trainers)), trainers[0].options
+    groups: dict[tuple, list[Trainer]] = {}
+    for trainer in trainers:
+        kind = signature(trainer.job()) if len(trainers) > 1 else None
+        groups.setdefault((trainer.sweeps(), kind), []).append(trainer)
+    with _progress(trainers) as show:
+        for (sweeps, _), group in groups.items():
+            while group := [trainer for trainer in group if trainer.epochs_left]:
+                outcomes = engine.run(sweeps, [trainer.job() for trainer in group])
+                for trainer, outcome in zip(group, outcomes, strict=True):
+                    trainer.accept(outcome)
+                show()
+    for trainer in trainers:
+        trainer.finished = True
+        if options.patience and trainer.history.best_epoch is not None:
+            trainer.checkpoint = trainer.best
+            trainer.on_progress(trainer)
+
+
+def _visit(examples: Examples, shuffle: bool) -> Visit | None:
+    return Visit(shuffle) if shuffle or examples.order is not None else None
+
+
+@contextlib.contextmanager
+def _progress(trainers: Sequence[Trainer]) -> Iterator[Callable[[], None]]:
+    """Yield a function that redraws the bar, which by default shows only where someone looks."""
+    options, first = trainers[0].options, trainers[0].history
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (watched if options.progress is None else options.progress):
+        yield lambda: None
+        return
+    from tqdm import tqdm
+
+    def show() -> None:
+        curves = {"loss": first.train_loss, "val_loss": first.val_loss}
+        if len(trainers) == 1:
+            bar.set_postfix({name: c[-1] for name, c in curves.items() if c}, refresh=False)
+        bar.update(sum(len(trainer.history.train_loss) for trainer in trainers) - bar.n)
+
+    with tqdm(total=options.epochs * len(trainers), unit="epoch") as bar:
+        yield show
