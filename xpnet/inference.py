@@ -27,7 +27,7 @@ class Predictor:
         self.checkpoint = checkpoint
         self._plain_width = checkpoint.net.sizes[0] if checkpoint.device == CPU else None
         self._map = engines.select(engine, checkpoint.device).bind(
-            Predict(checkpoint.net), checkpoint.state, checkpoint.scaling()
+            Predict(checkpoint.net), checkpoint.parameters, checkpoint.scaling()
         )
 
     def forward(self, X: Any) -> Array:

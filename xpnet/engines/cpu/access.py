@@ -1,0 +1,127 @@
+"""Reading and writing one vector of a stage's operands."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..graph import Node
+from . import elementwise
+from .ir import I64, PTR, Function, Index, Type, Value, type_of
+from .layout import Layout
+from .plan import Plan
+
+COMBINE: dict[str, Callable[[Value, Value], Value]] = {
+    "sum": operator.add,
+    "matmul": operator.add,
+    "max": elementwise.maximum,
+}
+IDENTITY = {"sum": 0.0, "matmul": 0.0, "max": -math.inf}
+
+
+class Spot(NamedTuple):
+    """Where one vector of a stage starts."""
+
+    row: Index = 0
+    panel: Index = 0
+    column: Index = 0
+    """Within the panel."""
+    mask: Value | None = None
+    """The lanes that are inside the array, if not all."""
+
+
+class Access:
+    """A stage's view of memory. Vectors run along `axis`: down a column, or else along rows.
+
+    Buffers are padded to whole vectors, and lanes beyond an array's edge hold anything. So masks
+    are needed only on the user's arrays, in reductions, and to keep the state's padding zero.
+    """
+
+    def __init__(self, f: Function, plan: Plan, axis: int) -> None:
+        self.f, self.plan, self.axis, self.lanes = f, plan, axis, plan.geometry.lanes
+
+    def read(self, node: Node, spot: Spot) -> Value:
+        """The value at `spot` of a node that this stage does not compute."""
+        f, source = self.f, node.source
+        if node.op == "const":
+            return f.const(node.value, type_of(node.dtype, self.lanes))
+        if not node.shape:
+            return f.parameter(("scalar", node), type_of(node.dtype)).splat(self.lanes)
+        if source.op == "iota":
+            return self._iota(node, spot)
+        lanes = self.lanes if node.shape[self.axis] != 1 else 0
+        pointer = self.pointer(("read", source), node, spot)
+        if source.op == "data":
+            value = pointer.load(type_of(node.dtype, lanes), spot.mask if lanes else None)
+        else:
+            value = self._load(pointer, node, lanes)
+        return value if lanes else value.splat(self.lanes)
+
+    def take(self, node: Node, spot: Spot, index: Value) -> Value:
+        """Gather from the data. `index` is a vector of row numbers down a column, else just one."""
+        data, type = node.args[0], type_of(node.dtype, self.lanes)
+        place = self.plan.geometry.plain(data.shape[1]).at(index, spot.panel, spot.column)
+        return (
+            self.f.parameter(("read", data), PTR).offset(type.element, place).load(type, spot.mask)
+        )
+
+    def row_number(self, take: Node, row: Index) -> Value:
+        return self.pointer(("read", take.args[1]), take.args[1], Spot(row)).load(I64)
+
+    def save(self, node: Node, spot: Spot, value: Value) -> None:
+        stored = value.cast("zext", "i8") if value.type.element == "i1" else value
+        self.pointer(("write", node), node, spot).store(stored)
+
+    def store(self, node: Node, spot: Spot, value: Value) -> None:
+        """Carry out a `store` node."""
+        if node.value == "output":
+            place = self.plan.geometry.plain(node.shape[1]).at(*spot[:3])
+            self.f.parameter("output", PTR).offset(value.type.element, place).store(
+                value, spot.mask
+            )
+        elif node.value == "total":
+            total = self.f.parameter("total", PTR)
+            total.store(total.load(Type("double")) + first_lane(value))
+        else:
+            value = self.f.select(spot.mask, value, 0) if spot.mask else value
+            self.pointer(("read", node.value), node.value, spot).store(value)
+
+    def pointer(self, key: tuple[str, Node], node: Node, spot: Spot) -> Value:
+        row = spot.row if node.shape[0] != 1 else 0
+        across = (spot.panel, spot.column) if node.shape[1] != 1 else ()
+        element = "i8" if node.dtype.kind == "b" else type_of(node.dtype).element
+        return self.f.parameter(key, PTR).offset(element, self.layout(node).at(row, *across))
+
+    def layout(self, node: Node) -> Layout:
+        return self.plan.geometry.layout(node.shape, self.plan.capacity)
+
+    def _load(self, pointer: Value, node: Node, lanes: int) -> Value:
+        type, source = type_of(node.dtype, lanes), node.source
+        if type.element == "i1":
+            return pointer.load(type.of("i8")).differs(0)
+        if source not in self.plan.partial:
+            return pointer.load(type)
+        _, stride, copies = self.plan.buffers[source]
+        parts = (pointer.offset("i8", copy * stride).load(type) for copy in range(copies))
+        return functools.reduce(COMBINE[source.op], parts)
+
+    def _iota(self, node: Node, spot: Spot) -> Value:
+        axis = 0 if node.shape[0] != 1 else 1
+        start = spot.row if axis == 0 else spot.panel * self.plan.geometry.panel + spot.column
+        if node.source.value == 0:
+            start = self.f.parameter("offset", I64) + start
+        value = self.f.index(start).splat(self.lanes)
+        return value + self.f.vector(range(self.lanes), "i64") if axis == self.axis else value
+
+
+def first_lane(vector: Value) -> Value:
+    return vector.f.emit(Type(vector.type.element), f"extractelement {vector}, i32 0")
+
+
+def across_lanes(op: str, vector: Value) -> Value:
+    """Reduce a vector to a scalar by halves."""
+    while half := vector.type.lanes // 2:
+        low, high = (vector.shuffle(vector, range(start, start + half)) for start in (0, half))
+        vector = COMBINE[op](low, high)
+    return first_lane(vector)

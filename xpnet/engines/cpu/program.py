@@ -1,0 +1,104 @@
+"""A compiled job, and the calling of it."""
+
+import ctypes
+import functools
+import struct
+from collections.abc import Sequence
+
+from ..jobs import Signature, Sweep
+from ..tracing import trace
+from . import threads
+from .driver import CLAIMS, FRAME, LINE, PATIENCE, STOP, write_program
+from .layout import Geometry, Memory
+from .plan import Plan
+from .target import Library, Target
+
+HELPER_COST = 300_000
+"""Vector instructions in a call that make it worth waking other threads: some 100 microseconds."""
+PATIENT_COST = 300_000_000
+"""Beyond this the calling thread only waits, so that it can answer Ctrl-C."""
+KEPT_BYTES = 2**26
+"""The largest workspace that is kept for the next call."""
+
+_workspaces: list[Memory] = []
+
+
+def geometry_for(target: Target, signature: Signature) -> Geometry:
+    lanes = target.vector_bytes // signature.state[0][2].itemsize
+    return Geometry(lanes, vectors=target.registers // 8, registers=target.registers)
+
+
+def make_plans(
+    sweeps: tuple[Sweep, ...], signature: Signature, target: Target, tasks: int
+) -> list[Plan]:
+    """The first sweep decides how many of `tasks` all of them use."""
+    plans: list[Plan] = []
+    for index, sweep in enumerate(sweeps):
+        graph, geometry = trace(sweep, signature, index), geometry_for(target, signature)
+        plans.append(Plan(graph, sweep.batch_size, geometry, tasks, fixed=index > 0))
+        tasks = plans[0].tasks
+    return plans
+
+
+class Program:
+    """Machine code for some sweeps. It takes any number of rows, and batches up to their size."""
+
+    def __init__(
+        self, sweeps: tuple[Sweep, ...], signature: Signature, target: Target, tasks: int
+    ) -> None:
+        self.plans = make_plans(sweeps, signature, target, tasks)
+        self.geometry, self.tasks = self.plans[0].geometry, self.plans[0].tasks
+        self._size = max(plan.size for plan in self.plans)
+        self._library = Library(str(write_program(self.plans, signature, target)), target)
+        self._run = self._library.function("run", ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
+        self._frame = struct.Struct(f"{len(FRAME) + sum(2 + len(f) for f in signature.feeds)}q")
+        self.board = ctypes.c_int64 * (CLAIMS + LINE * self.tasks)
+
+    def call(
+        self,
+        board: ctypes.Array,
+        state: int,
+        scalars: int,
+        totals: int,
+        output: int,
+        epochs: int,
+        feeds: Sequence[int],
+        cost: int,
+        owners: object,
+    ) -> None:
+        """Run, given a new `board` and the words of `driver.FRAME`.
+
+        `owners` keeps the memory behind the pointers alive for a thread that wakes up late, or
+        that is still finishing a task after an interruption.
+        """
+        workspace = _borrow(self._size)
+        helped = self.tasks > 1 and cost > HELPER_COST
+        words = (state, workspace.address, scalars, totals, output, epochs, PATIENCE * helped)
+        frame = self._frame.pack(*words, *feeds)
+        if helped or cost > PATIENT_COST:
+            self._share(frame, board, cost > PATIENT_COST, (owners, workspace))
+        else:
+            self._run(frame, board, 0)
+        if len(workspace.bytes) <= KEPT_BYTES:
+            _workspaces.append(workspace)
+
+    def _share(self, frame: bytes, board: ctypes.Array, waiting: bool, owners: object) -> None:
+        def work(thread: int, owners: object = owners) -> None:
+            self._run(frame, board, thread)
+
+        try:
+            helpers = [threads.pool().submit(work, t) for t in range(not waiting, self.tasks)]
+            helpers[0].result() if waiting else work(0)
+        finally:
+            board[STOP] = 1
+
+
+compile_program = functools.lru_cache(maxsize=64)(Program)
+
+
+def _borrow(size: int) -> Memory:
+    try:
+        workspace = _workspaces.pop()
+    except IndexError:
+        return Memory(size)
+    return workspace if len(workspace.bytes) >= size else Memory(size)
