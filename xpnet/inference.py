@@ -9,7 +9,7 @@ from . import engines
 from .checkpoint import Checkpoint
 from .devices import CPU, device_of, to_host
 from .engines.jobs import Job, Outcome, Sweep
-from .examples import Examples, check_range, read_inputs
+from .inputs import Examples, check_range, read_inputs
 from .model.steps import Differentiate, Predict, Score
 from .model.types import Array, Arrays, Step
 from .scaling import HostLayers, raw_gradients

@@ -10,8 +10,8 @@ import numpy as np
 from . import inference
 from .checkpoint import Checkpoint, architecture, create
 from .devices import CPU, Device, resolve
-from .examples import read_examples
 from .history import History
+from .inputs import read_examples
 from .model.types import Array
 from .optimizers import Adam, Optimizer
 from .scaling import HostLayers, raw_weights

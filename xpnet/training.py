@@ -12,8 +12,8 @@ from . import engines, scaling
 from .checkpoint import Checkpoint
 from .engines.jobs import Engine, Job, Outcome, Sweep, signature
 from .errors import DivergenceError, check_choice, check_count, check_flag, check_number
-from .examples import Examples, check_range
 from .history import History
+from .inputs import Examples, check_range
 from .model.randomness import grid_bits
 from .model.steps import Score, Train, Visit
 from .model.types import Array
