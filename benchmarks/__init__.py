@@ -1,0 +1,1 @@
+"""xpnet against its peers and its targets. See docs/commands.md."""

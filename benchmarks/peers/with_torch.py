@@ -1,0 +1,105 @@
+"""PyTorch: tensors already on the device and a fused optimiser; on CUDA, one graph an epoch."""
+
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from benchmarks.peers import in_chunks
+
+ACTIVATIONS = {"relu": lambda: nn.ReLU(inplace=True), "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
+
+
+def supports(device):
+    return device == "cpu" or torch.cuda.is_available()
+
+
+def build(workload, weights, device):
+    layers = []
+    for W, b in weights:
+        linear = nn.Linear(*W.shape, dtype=getattr(torch, workload.dtype))
+        linear.load_state_dict({"weight": torch.tensor(W).T, "bias": torch.tensor(b)})
+        layers += [linear, ACTIVATIONS[workload.activation]()]
+    return nn.Sequential(*layers[:-1]).to(device)
+
+
+def make_optimizer(workload, model, device):
+    parameters, rate = model.parameters(), workload.learning_rate
+    if workload.optimizer == "sgd":
+        return torch.optim.SGD(parameters, rate, fused=True)
+    return torch.optim.Adam(parameters, rate, fused=True, capturable=device == "cuda")
+
+
+@contextmanager
+def flushing_denormals():
+    """Adam's moments decay into slow denormals. The flag is the thread's, so it is put back."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+def as_graph(epoch, model, optimizer):
+    """Capture `epoch`, after a warm-up on a side stream whose training is then undone."""
+    initial = {name: value.clone() for name, value in model.state_dict().items()}
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        epoch()
+    torch.cuda.current_stream().wait_stream(side)
+    model.load_state_dict(initial)
+    for state in optimizer.state.values():
+        for value in state.values():
+            value.zero_()
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        value = epoch()
+
+    def replay():
+        graph.replay()
+        return value.clone()
+
+    replay.captured = epoch  # a graph does not keep alive the tensors that it reads
+    return replay
+
+
+def trainer(workload, weights, device):
+    model = build(workload, weights, device)
+    optimizer = make_optimizer(workload, model, device)
+    X, y = (torch.tensor(array, device=device) for array in workload.data())
+    loss = functional.cross_entropy
+    if workload.sizes[-1] == 1:
+        loss, y = functional.binary_cross_entropy_with_logits, y.to(X.dtype)[:, None]
+    order = torch.arange(workload.rows, device=device)
+
+    def epoch():
+        values = []
+        batches = (a.index_select(0, order).split(workload.batch_size) for a in (X, y))
+        for x, target in zip(*batches, strict=True):
+            optimizer.zero_grad()
+            value = loss(model(x), target)
+            value.backward()
+            optimizer.step()
+            values.append(value.detach())
+        return torch.stack(values).mean()
+
+    run = as_graph(epoch, model, optimizer) if device == "cuda" else epoch
+
+    @flushing_denormals()
+    def train():
+        curve = []
+        for _ in range(workload.epochs):
+            torch.randperm(workload.rows, out=order, device=device)
+            curve.append(run())
+        return torch.stack(curve).cpu().numpy()
+
+    return train
+
+
+def predictor(workload, weights):
+    model = build(workload, weights, "cpu").requires_grad_(False)
+    model.append(nn.Sigmoid() if workload.sizes[-1] == 1 else nn.Softmax(dim=1))
+    return in_chunks(lambda X: model(torch.from_numpy(X)).numpy())

@@ -1,0 +1,1 @@
+"""What `xpnet bench` runs. The suite under benchmarks/ shares the workloads and the timers."""
