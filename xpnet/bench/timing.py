@@ -45,6 +45,7 @@ class Training:
         self.networks = [workload.network(device, seed) for seed in range(networks)]
         self.data = upload(device, *workload.data())
         self.settings = workload.settings() | {"engine": engine}
+        self.path = ""
 
     def __call__(self, **changes: Any) -> History:
         """Run `fit`, or `fit_many` for several networks, and return the first history."""
@@ -54,4 +55,5 @@ class Training:
         else:
             history = fit_many(self.networks, *self.data, **settings)[0]
         self.device.synchronize()
+        self.path = history.path
         return history
