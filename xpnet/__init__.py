@@ -4,7 +4,7 @@ from . import datasets
 from .devices import Device
 from .errors import DeviceError, DivergenceError
 from .history import History
-from .network import Network, fit_many
+from .network import Network, fit_many, load
 from .optimizers import SGD, Adam
 from .schedules import CosineDecay, StepDecay
 
@@ -22,4 +22,5 @@ __all__ = [
     "StepDecay",
     "datasets",
     "fit_many",
+    "load",
 ]

@@ -16,6 +16,8 @@ from .model.types import Array, Arrays
 from .optimizers import Optimizer
 from .scaling import HostLayers, Scaler
 
+DTYPES = ("float32", "float64")
+
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
@@ -45,6 +47,11 @@ class Checkpoint:
     """Epochs trained under the optimiser's schedule."""
     steps: int = 0
     """Steps taken since the optimiser's slots were zero."""
+
+    def __reduce__(self) -> tuple:
+        from .records import reduce
+
+        return reduce(self)
 
     @property
     def parameters(self) -> dict[str, Array]:
@@ -112,7 +119,7 @@ def create(
     """A new network's checkpoint, with `layers` or else with random weights."""
     if isinstance(dtype, type | np.dtype):
         dtype = np.dtype(dtype).name
-    dtype = check_choice("dtype", dtype, ("float32", "float64"))
+    dtype = check_choice("dtype", dtype, DTYPES)
     size = count_parameters(net.sizes) * np.dtype(dtype).itemsize
     for place in {device, CPU}:
         place.require_memory(3 * size, f"A network of sizes {net.sizes}", "Use smaller layers.")

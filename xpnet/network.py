@@ -1,5 +1,6 @@
 """`Network` and `fit_many`: the library as users see it."""
 
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -78,6 +79,9 @@ class Network:
         self._predictors: dict[str, inference.Predictor] = {}
         self._checkpoint = checkpoint
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_predictors": {}}  # they hold compiled code
+
     def __repr__(self) -> str:
         return (
             f"Network({self.sizes}, activation={self.activation!r}, output={self.output!r}, "
@@ -118,6 +122,15 @@ class Network:
     def to(self, device: str | Device) -> Self:
         """Return a copy of this network, training state included, on `device`."""
         return self._from_checkpoint(self._checkpoint.to(resolve(device)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the network and its training state to one safetensors file, for `xpnet.load`.
+
+        If that fails or is interrupted, a file that was at `path` stays whole.
+        """
+        from . import storage
+
+        storage.write(self._checkpoint, path)
 
     def forward(self, X: Any, *, engine: str = "auto") -> Array:
         """Return probabilities, or values in raw units, of shape (rows, outputs)."""
@@ -214,6 +227,20 @@ class Network:
         if predictor is None or predictor.checkpoint is not self._checkpoint:
             predictor = self._predictors[engine] = inference.Predictor(self._checkpoint, engine)
         return predictor
+
+
+def load(path: str | os.PathLike[str], device: str | Device = "cpu") -> Network:
+    """Read a network that `Network.save` wrote, on any device. No code in the file is run.
+
+    Raises
+    ------
+    ValueError
+        If the file is cut short, altered, not xpnet's, or from a newer xpnet.
+    """
+    from . import storage
+
+    place = resolve(device)
+    return Network._from_checkpoint(storage.read(path).to(place))
 
 
 def fit_many(
