@@ -10,6 +10,7 @@ two ways to cut one up:
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -74,12 +75,18 @@ class Plan:
         self.phases = [Phase(tiles, tiled=True)] * self.tiled + self._phases(rest)
 
         self.size = 0
+        readers = Counter(n for s in stages for n in s.reads)
         self.buffers: dict[Node, Buffer] = {}
         for stage in stages:
             for node in stage.saves:
                 own = stage in tiles or (stage in self.split and node.op in REDUCTIONS)
                 size = geometry.layout(node.shape, self.capacity).size * node.dtype.itemsize
-                self.buffers[node] = self._allocate(size, tasks if own else 1)
+                spare = [n for n in stage.reads if n in self.buffers and readers[n] == 1 and n.shape == node.shape == stage.shape and n.dtype == node.dtype and not stage.scans(n) and REUSE and n.op not in REDUCTIONS and BATCH in n.shape and node.op not in REDUCTIONS]
+                if spare:
+                    readers[spare[0]] = 0
+                    self.buffers[node] = self.buffers[spare[0]]
+                else:
+                    self.buffers[node] = self._allocate(size, tasks if own else 1)
         self.partial = {
             node
             for stage in stages
@@ -134,6 +141,12 @@ class Plan:
 
 
 TILED_RATIO = 2
+REUSE = 1
+
+
+def cost_of(node: Node) -> int:
+    """Roughly how many instructions' time a vector of `node` takes, a product's depth aside."""
+    return {"exp": 14, "tanh": 20, "log": 20, "log1p": 26, "sqrt": 8, "divide": 5, "take": 8}.get(node.op, 1)
 
 
 def sums_batch(node: Node) -> bool:

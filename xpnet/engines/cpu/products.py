@@ -2,11 +2,11 @@
 
 from ..graph import BATCH, Node
 from .ir import I64, PTR, VOID, Function, Index, Module, Type, Value, Variable, type_of
-from .layout import Geometry, Layout
+from .layout import Geometry
 
 
 class Product:
-    """Emits one panel of `a @ b`, a few rows at a time, into a tile on the stack.
+    """Emits one panel of `a @ b`, a tile of a few rows at a time.
 
     Elements of `a` are broadcast, so it may be transposed for free. `b` is read in vectors along
     its rows, so a transposed `b` is first copied, one panel at a time.
@@ -16,16 +16,19 @@ class Product:
         self.f, self.geometry = f, geometry
         self.a, self.b = node.args
         self.vector = type_of(node.dtype, geometry.lanes)
-        self.a_layout, self.b_layout = (
-            geometry.layout(n.source.shape, capacity) for n in node.args
-        )
+        self.a_layout = geometry.layout(self.a.source.shape, capacity)
+        self.b_layout = geometry.layout(self.b.source.shape, capacity)
         self.most_rows = capacity if node.shape[0] == BATCH else node.shape[0]
-        self.depth: int = self.a.shape[1]
+        self.most_depth = capacity if self.a.shape[1] == BATCH else self.a.shape[1]
         self.tile = f.alloca(self.vector, geometry.registers)
 
+    @property
+    def depth(self) -> Index:
+        return self.f.parameter("count", I64) if self.a.shape[1] == BATCH else self.a.shape[1]
+
     def height(self, vectors: int) -> int:
-        """The rows of a tile: what the registers hold beside one row of `b` and one spare."""
-        return min(8, (self.geometry.registers - 2 - vectors) // vectors, self.most_rows)
+        """The rows of a tile: what the registers hold beside one row of `b` and two spares."""
+        return min(MOST, (self.geometry.registers - 2 - vectors) // vectors, self.most_rows)
 
     def start_panel(self, panel: Index, vectors: int) -> None:
         f, element = self.f, self.vector.element
@@ -38,43 +41,47 @@ class Product:
         self.panel, self.pitch = f.parameter("scratch", PTR), vectors * self.vector.lanes
         lanes, width = self.vector.lanes, self.geometry.panel
         transpose = _transposer(f.module, self.vector)
+        pitches = f.index(self.b_layout.pitch), f.index(self.pitch)
         with f.loop(0, self.depth, lanes) as k, f.loop(0, self.pitch, lanes) as column:
             block = self.b_layout.at(panel * width + column, k // width, k % width)
-            ends = (
-                source.offset(element, block),
-                self.panel.offset(element, k * self.pitch + column),
-            )
-            f.call(VOID, transpose, *ends, f.index(self.b_layout.pitch), f.index(self.pitch))
+            target = self.panel.offset(element, k * self.pitch + column)
+            f.call(VOID, transpose, source.offset(element, block), target, *pitches)
 
-    def multiply(self, first: Index, count: Value) -> None:
-        """Fill the tile's first `count` rows, which are the product's from `first` on."""
+    def in_registers(self, first: Index) -> list[list[Value]]:
+        """The vectors of a full tile whose first row is `first`."""
+        rows = [self._row(first + row) for row in range(self.height(self.vectors))]
+        return self._multiply(self.f, rows, self.panel, self.depth)
+
+    def on_stack(self, first: Index, count: Value) -> None:
+        """Compute `count` rows from `first` on, for `result` to read."""
         f, height = self.f, self.height(self.vectors)
-        few = count <= height // 2
-        with f.when(few ^ 1):  # rows beyond `count` repeat the last one
+        with f.when(count > height // 2):  # rows beyond `count` repeat the last one
             self._call([first + f.min(row, count - 1) for row in range(height)], self.tile)
         if height > 1:
-            with f.when(few), f.loop(0, count) as row:
+            with f.when(count <= height // 2), f.loop(0, count) as row:
                 self._call([first + row], self.tile.offset(str(self.vector), row * self.vectors))
 
-    def result(self, row: Index, vector: int) -> Value:
-        return self.tile.offset(str(self.vector), row * self.vectors + vector).load(self.vector)
+    def result(self, row: Index) -> list[Value]:
+        line = self.tile.offset(str(self.vector), row * self.vectors)
+        return [line.offset(str(self.vector), v).load(self.vector) for v in range(self.vectors)]
+
+    def _row(self, row: Index) -> Value:
+        width, layout = self.geometry.panel, self.a_layout
+        start = layout.at(0, row // width, row % width) if self.a.op == "flip" else layout.at(row)
+        return self.f.parameter(("read", self.a.source), PTR).offset(self.vector.element, start)
 
     def _call(self, rows: list[Index], tile: Value) -> None:
-        f, width, layout = self.f, self.geometry.panel, self.a_layout
-        source = f.parameter(("read", self.a.source), PTR)
-        if self.a.op == "flip":
-            starts = [layout.at(0, row // width, row % width) for row in rows]
-        else:
-            starts = [layout.at(row) for row in rows]
-        depth = f.parameter("count", I64) if self.depth == BATCH else f.index(self.depth)
-        pointers = [source.offset(self.vector.element, start) for start in starts]
-        f.call(VOID, self._kernel(len(rows)), tile, self.panel, depth, *pointers)
+        """Multiply in a function of its own, which products with equal layouts share."""
+        f = Function(self.f.module)
+        out, b, depth = f.parameter("tile", PTR), f.parameter("b", PTR), f.parameter("depth", I64)
+        sums = self._multiply(f, [f.parameter(row, PTR) for row in range(len(rows))], b, depth)
+        for place, total in enumerate(total for row in sums for total in row):
+            out.offset(str(self.vector), place).store(total)
+        arguments = tile, self.panel, self.f.index(self.depth), *map(self._row, rows)
+        self.f.call(VOID, f.module.define(f), *arguments)
 
-    def _kernel(self, height: int) -> str:
-        """Define `tile = a @ b` for `height` rows of `a`, with every sum in a register."""
-        f, vector, width = Function(self.f.module), self.vector, self.geometry.panel
-        tile, b, depth = f.parameter("tile", PTR), f.parameter("b", PTR), f.parameter("depth", I64)
-        rows = [f.parameter(row, PTR) for row in range(height)]
+    def _multiply(self, f: Function, rows: list[Value], b: Value, depth: Index) -> list[list[Value]]:
+        vector, width = self.vector, self.geometry.panel
         sums = [[Variable(f.const(0, vector)) for _ in range(self.vectors)] for _ in rows]
 
         def accumulate(k: Index, place: Index) -> None:
@@ -86,18 +93,18 @@ class Product:
                 for total, part in zip(row_sums, right, strict=True):
                     total.set(left * part + total.get())
 
-        if self.a.op == "flip" or self.depth <= width:
-            along = Layout(self.a_layout.pitch if self.a.op == "flip" else 1, 0)
+        if self.a.op == "flip" or self.most_depth <= width:
             with f.loop(0, depth) as k:
-                accumulate(k, along.at(k))
+                accumulate(k, self.a_layout.at(k) if self.a.op == "flip" else k)
         else:
             with f.loop(0, depth, width) as start:
                 skip = self.a_layout.at(0, start // width) - start
                 with f.loop(start, f.min(start + width, depth)) as k:
                     accumulate(k, skip + k)
-        for place, total in enumerate(total for row_sums in sums for total in row_sums):
-            tile.offset(str(vector), place).store(total.get())
-        return f.module.define(f)
+        return [[total.get() for total in row_sums] for row_sums in sums]
+
+
+MOST = 8
 
 
 def _transposer(module: Module, vector: Type) -> str:

@@ -5,16 +5,18 @@ and by name the `task`, the `count` of rows at hand, their `offset` in the batch
 the task's `first`, and the `scratch`, `total` and `output` pointers.
 """
 
-import functools
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from ..fusion import Stage
 from ..graph import BATCH, REDUCTIONS, Node
 from . import elementwise
 from .access import COMBINE, IDENTITY, Access, Spot, across_lanes
 from .ir import I1, I32, I64, PTR, VOID, Function, Index, Module, Value, Variable, type_of
-from .plan import Plan, sums_batch
+from .plan import Plan, cost_of, sums_batch
 from .products import Product
+
+SHORT_DEPTH, LIGHT_WORK = 48, 6
+"""The largest inner size, and instructions for each vector, at which a tile is unrolled."""
 
 
 def write_stage(module: Module, plan: Plan, stage: Stage) -> Function:
@@ -118,58 +120,76 @@ class _Grid(_Writer):
             self._panel(whole, rest)
 
     def _panel(self, panel: Index, width: int) -> None:
-        f, lanes, product = self.f, self.lanes, self.product
+        f, lanes = self.f, self.lanes
         edge = f.vector([lane < width % lanes for lane in range(lanes)], "i1")
-        spots = [
+        self.spots = [
             Spot(0, panel, column, edge if column + lanes > width else None)
             for column in range(0, width, lanes)
         ]
         down = [node for node in self.reductions if node.value == 0]
-        totals = {node: [Variable(self.identity(node)) for _ in spots] for node in down}
-        height = product.height(len(spots)) if product else 1
-        low, high = self._share(panel, len(spots), height)
-        if product is None:
-            with f.loop(low, high) as row:
-                self._row(row, spots, totals, None)
+        self.totals = {node: [Variable(self.identity(node)) for _ in self.spots] for node in down}
+        if self.product:
+            self._tiles(self.product, panel)
         else:
-            with f.when(f.index(low) < high):
-                product.start_panel(panel, len(spots))
-                with f.loop(low, high, height) as first:
-                    count = f.index(f.min(high - first, height))
-                    product.multiply(first, count)
-                    with f.loop(0, count) as row:
-                        self._row(
-                            first + row, spots, totals, functools.partial(product.result, row)
-                        )
-        for node in down:
-            for spot, total in zip(spots, totals[node], strict=True):
+            alike = self._alike_in_all_rows()
+            with f.loop(*self._share(panel, len(self.spots), 1)) as row:
+                self._row(row, alike)
+        for node, totals in self.totals.items():
+            for spot, total in zip(self.spots, totals, strict=True):
                 self.deposit(node, spot, total.get())
 
+    def _tiles(self, product: Product, panel: Index) -> None:
+        """Go down a panel of a product.
+
+        A tile goes through the stack, so that the work that follows is a loop. If both are short,
+        that detour shows, and the work is unrolled on the registers of full tiles instead.
+        """
+        f, height = self.f, product.height(len(self.spots))
+        low, high = self._share(panel, len(self.spots), height)
+        with f.when(f.index(low) < high):
+            product.start_panel(panel, len(self.spots))
+            if product.most_depth <= SHORT_DEPTH and self._is_light():
+                end = high - (high - low) % height
+                with f.loop(low, end, height) as first:
+                    tile, alike = product.in_registers(first), self._alike_in_all_rows()
+                    for row, vectors in enumerate(tile):
+                        self._row(first + row, alike, vectors)
+                low = end
+            with f.loop(low, high, height) as first:
+                count = f.index(f.min(high - first, height))
+                product.on_stack(first, count)
+                alike = self._alike_in_all_rows()
+                with f.loop(0, count) as row:
+                    self._row(first + row, alike, product.result(row))
+
+    def _is_light(self) -> bool:
+        return sum(map(cost_of, self.stage.nodes)) <= LIGHT_WORK
+
+    def _alike_in_all_rows(self) -> list[dict[Node, Value]]:
+        """For each spot, the operands that are one row."""
+        nodes = (node for node in self.stage.nodes if node.op != "take")
+        rows = dict.fromkeys(arg for node in nodes for arg in node.args if arg.shape[:1] == (1,))
+        return [{node: self.access.read(node, spot) for node in rows} for spot in self.spots]
+
     def _row(
-        self,
-        row: Index,
-        spots: list[Spot],
-        totals: dict[Node, list[Variable]],
-        product: Callable[[int], Value] | None,
+        self, row: Index, alike: list[dict[Node, Value]], product: Sequence[Value] = ()
     ) -> None:
         along: dict[Node, Value] = {}
-        shared: dict[Node, Value] = {}
-        for place, spot in enumerate(spots):
-            values = dict(shared)
-            if product and self.stage.product:
-                values[self.stage.product] = product(place)
+        columns: dict[Node, Value] = {}
+        for place, spot in enumerate(self.spots):
+            values = columns | alike[place]
+            if self.stage.product:
+                values[self.stage.product] = product[place]
             for node, value in self.evaluate(spot._replace(row=row), values).items():
-                combine = COMBINE[node.op]
-                if node in totals:
-                    totals[node][place].set(combine(totals[node][place].get(), value))
+                if node in self.totals:
+                    total = self.totals[node][place]
+                    total.set(COMBINE[node.op](total.get(), value))
                 else:
-                    along[node] = combine(along[node], value) if place else value
-            shared = {node: value for node, value in values.items() if node.shape[1:] in ((), (1,))}
+                    along[node] = COMBINE[node.op](along[node], value) if place else value
+            columns = {node: v for node, v in values.items() if node.shape[1:] in ((), (1,))}
         for node, value in along.items():
-            pointer, part = (
-                self.access.pointer(("write", node), node, Spot(row)),
-                across_lanes(node.op, value),
-            )
+            pointer = self.access.pointer(("write", node), node, Spot(row))
+            part = across_lanes(node.op, value)
             pointer.store(COMBINE[node.op](pointer.load(part.type), part))
 
     def _share(self, panel: Index, vectors: int, multiple: int) -> tuple[Index, Index]:
