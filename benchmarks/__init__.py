@@ -1,1 +1,1 @@
-"""xpnet against its peers and its targets. See docs/commands.md."""
+"""xpnet against its peers and its targets. See README.md in this folder."""

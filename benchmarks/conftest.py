@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import xpnet
-from benchmarks import machine
+from benchmarks import machine, saving
 from benchmarks.peers import NAMES, load
 from benchmarks.scoring import Row
 from xpnet.bench.timing import seconds, settle
@@ -20,8 +20,9 @@ def pytest_addoption(parser):
     option("--engine", default="auto", help="xpnet's engine on the CPU (default: %(default)s)")
     option("--rounds", type=int, default=5, help="timed runs of each contender (default: 5)")
     option("--seed", type=int, default=0, help="draws the random shapes (default: 0)")
-    option("--save", action="store_true", help="keep the tables under benchmarks/results/")
-    option("--chart", type=Path, metavar="FILE", help="draw the first table")
+    option("--save", action="store_true", help="add the rows to this machine's saved results")
+    option("--results", type=Path, default=saving.FOLDER, metavar="DIR", help="where they are")
+    option("--chart", type=Path, metavar="FILE", help="draw the first table; as saved, with --save")
     option("--check", action="store_true", help="fail if a target is missed")
 
 
@@ -29,6 +30,14 @@ def pytest_configure(config):
     config.stash[TABLES] = {}
     if unknown := set(config.option.peers.split(",")) - set(NAMES):
         raise pytest.UsageError(f"--peers takes some of {','.join(NAMES)}, not {sorted(unknown)}")
+    if config.option.rounds < 1:
+        raise pytest.UsageError(f"--rounds must be at least 1, not {config.option.rounds}")
+    if config.option.save and config.option.engine != "auto":
+        raise pytest.UsageError("--save keeps the default engine's results: leave out --engine")
+
+
+def saved(config):
+    return saving.Results(config.option.results, machine.hardware())
 
 
 @pytest.fixture
@@ -71,6 +80,8 @@ def record(pytestconfig):
     def record(table, case, cost, references, note=""):
         row = Row(case, cost, references, note)
         pytestconfig.stash[TABLES].setdefault(table.title, table).rows.append(row)
+        if pytestconfig.option.save:  # at once, so that a run that is cut short loses nothing
+            saved(pytestconfig).add(table, machine.conditions())
         return row
 
     return record
@@ -81,8 +92,8 @@ def race(benchmark, record, pytestconfig):
     """``race(table, case, ours, {name: theirs}, per=n)`` times functions and adds their row.
 
     After one warm-up they take turns, so that the machine's noise falls on all alike, and each
-    keeps its best time, divided by `per`. A rival that is far behind another stops after two
-    turns, as it cannot affect the ratio. pytest-benchmark sees xpnet's turns.
+    keeps its best time, divided by `per`. A rival that is far behind another stops early, as it
+    cannot affect the ratio. pytest-benchmark sees xpnet's turns.
     """
 
     def race(table, case, ours, rivals, *, per=1, rounds=None):
@@ -90,9 +101,9 @@ def race(benchmark, record, pytestconfig):
         our_times = []
 
         def rivals_turn():
-            lead = min(min(seen, default=0) for seen in times.values())
+            lead = min((min(seen) for seen in times.values() if seen), default=0)
             for name, seen in times.items():
-                if len(seen) < 2 or min(seen) < 2.5 * lead:
+                if not seen or min(seen) < (10 if len(seen) == 1 else 2.5) * lead:
                     settle()
                     seen.append(seconds(rivals[name]))
             settle()
@@ -126,12 +137,14 @@ def pytest_sessionfinish(session):
 def pytest_terminal_summary(terminalreporter, config):
     if not (tables := list(config.stash[TABLES].values())):
         return
-    sections = [str(table) for table in tables]
     terminalreporter.section("ratios: the best reference over xpnet")
-    terminalreporter.line("\n\n".join(["; ".join(machine.hardware()), *sections]))
+    terminalreporter.line("\n\n".join(["; ".join(machine.hardware()), *map(str, tables)]))
     if config.option.save:
-        terminalreporter.line(f"\nSaved in {machine.save(sections)}")
+        terminalreporter.line(f"\nSaved in {saved(config).page}")
     if config.option.chart:
         from benchmarks.chart import draw
 
-        draw(tables[0], config.option.chart)
+        draw(
+            saved(config).merged(tables[0]) if config.option.save else tables[0],
+            config.option.chart,
+        )

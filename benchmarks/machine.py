@@ -1,4 +1,4 @@
-"""What a result was measured on, and the file under results/ that keeps it."""
+"""What a result was measured on."""
 
 import os
 import platform
@@ -6,41 +6,31 @@ import re
 from datetime import date
 from functools import cache
 from importlib.metadata import distributions
-from pathlib import Path
 
 from cpuinfo import get_cpu_info
-from joblib import cpu_count
 
+import xpnet
 from xpnet.devices import survey
+from xpnet.engines.cpu import threads
 
-RESULTS = Path(__file__).parent / "results"
-LIBRARIES = re.compile(r"xpnet|numpy|llvmlite|cupy.*|jax|torch|scikit-learn")
+LIBRARIES = re.compile(r"numpy|llvmlite|cupy.*|jax|torch|scikit-learn")
 
 
 @cache
 def hardware():
-    """The processor, then each usable card."""
+    """The processor with the cores that may be used, then each usable card."""
     info = get_cpu_info()
     vectors = [flag for flag in ("avx512f", "avx2", "asimd") if flag in info.get("flags", ())]
-    cpu = ", ".join([info.get("brand_raw", info["arch"]), f"{cpu_count()} cores", *vectors[:1]])
-    return [cpu, *(detail for name, usable, detail in survey() if usable and name != "cpu")]
+    cpu = [info.get("brand_raw", info["arch"]), f"{threads.available()} cores", *vectors[:1]]
+    cards = [detail for name, usable, detail in survey() if usable and name != "cpu"]
+    return [", ".join(cpu), *(card.partition(",")[0] for card in cards)]
 
 
+@cache
 def conditions():
     """The date, the versions and any limit on threads."""
     versions = {f"{d.name} {d.version}" for d in distributions() if LIBRARIES.fullmatch(d.name)}
-    threads = [f"{k}={v}" for k, v in sorted(os.environ.items()) if k.endswith("_NUM_THREADS")]
+    limits = [f"{k}={v}" for k, v in sorted(os.environ.items()) if k.endswith("_NUM_THREADS")]
     python = f"Python {platform.python_version()} on {platform.system()}"
-    return f"{date.today()}; {', '.join([python, *sorted(versions), *threads])}."
-
-
-def save(sections):
-    """Keep Markdown sections in this machine's file, replacing older ones with the same heading."""
-    path = RESULTS / f"{'-'.join(re.findall('[a-z0-9]+', hardware()[-1].lower()))}.md"
-    older = re.split(r"\n\n(?=## )", path.read_text("utf-8").rstrip())[1:] if path.exists() else []
-    newer = [f"{section}\n\n{conditions()}" for section in sections]
-    by_heading = {section.partition("\n")[0]: section for section in older + newer}
-    RESULTS.mkdir(exist_ok=True)
-    text = "\n\n".join([f"# {'; '.join(hardware())}", *by_heading.values()])
-    path.write_text(text + "\n", "utf-8")
-    return path
+    parts = [f"xpnet {xpnet.__version__}", python, *sorted(versions), *limits]
+    return f"{date.today()}; {', '.join(parts)}."

@@ -53,12 +53,16 @@ class Table:
     targets: list[Target] = field(default_factory=list)
     rows: list[Row] = field(default_factory=list)
 
+    @property
+    def references(self):
+        return list(dict.fromkeys(name for row in self.rows for name in row.references))
+
     def verdicts(self):
         tried = [t for t in self.targets if any(t.only(row.case) for row in self.rows)]
         return [target.judge(self.rows) for target in tried]
 
     def __str__(self):
-        names = list(dict.fromkeys(name for row in self.rows for name in row.references))
+        names = self.references
 
         def cells(row):
             costs = [row.cost, *map(row.references.get, names)]

@@ -33,7 +33,7 @@ print(seconds(lambda: [network.fit(X[:n], y[:n], **settings) for n in lengths]))
         ((13, 16, 1), 200, 1, 10),
         ((13, 16, 1), 200, 1, 1000),
     ],
-    ids=str,
+    ids=lambda value: "-".join(map(str, value)) if isinstance(value, tuple) else None,
 )
 def test_auto(record, sizes, rows, epochs, calls):
     def run(engine):

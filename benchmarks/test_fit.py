@@ -40,11 +40,14 @@ REFERENCE = {
 RANDOM = Table("fit: random shapes", *STEP, [Target(1.25, mean=2.5)])
 CLIFFS = Table("fit: other activations, outputs, precisions and batches", *STEP, [Target(1.25)])
 SGEMM = Table("fit: share of NumPy's sgemm rate", *STEP, [Target(0.75)])
-CUPY = Table(
-    "fit on CUDA: against the eager engine",
-    *STEP,
-    [Target(10, label="16 neurons", only=lambda case: case.startswith("13-16-1/"))],
-)
+EAGER = {
+    "cpu": Table("fit: against the eager engine", *STEP, [Target(1)]),
+    "cuda": Table(
+        "fit on CUDA: against the eager engine",
+        *STEP,
+        [Target(10, label="16 neurons", only=lambda case: case.startswith("13-16-1/"))],
+    ),
+}
 
 
 def each(workloads):
@@ -112,8 +115,9 @@ def test_sgemm(race, device, engine, workload):
 
 
 @each(REFERENCE_WORKLOADS)
-@pytest.mark.parametrize("device", ["cuda"], indirect=True)
-def test_eager(race, device, workload):
-    workload = workload.scaled_to(FLOPS["cpu"])
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_eager(race, device, kind, workload):
+    workload = workload.scaled_to(FLOPS[kind] / 5)
+    workload = replace(workload, epochs=min(workload.epochs, 4))
     ours, eager = (Training(workload, device, engine) for engine in ("compiled", "eager"))
-    race(CUPY, workload.name, ours, {"eager": eager}, per=workload.steps, rounds=2)
+    race(EAGER[kind], workload.name, ours, {"eager": eager}, per=workload.steps, rounds=2)

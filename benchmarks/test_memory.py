@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+import xpnet
 from benchmarks.scoring import Table, Target
 from xpnet.bench.workloads import Workload
 
@@ -38,8 +39,8 @@ def fit_peak(X, y, engine):
 def test_fit(record, data, engine, dtype, order):
     X, y = data
     peak = fit_peak(np.asarray(X, dtype, order), y, engine)
-    case = f"fit, {dtype} in {order} order, one copy allowed"
-    record(MEMORY, case, peak, {"limit": X.nbytes + BUFFERS}, engine)
+    case = f"{engine} fit, {dtype} in {order} order, one copy allowed"
+    record(MEMORY, case, peak, {"limit": X.nbytes + BUFFERS})
 
 
 @pytest.mark.parametrize("engine", ["compiled", "eager"])
@@ -49,7 +50,15 @@ def test_fit_on_a_memory_map(record, data, engine, dtype, tmp_path):
     np.save(path := tmp_path / "X.npy", X.astype(dtype))
     peak = fit_peak(np.load(path, mmap_mode="r"), y, engine)
     path.unlink()
-    record(MEMORY, f"fit, {dtype} memory map", peak, {"limit": BUFFERS}, engine)
+    record(MEMORY, f"{engine} fit, {dtype} memory map", peak, {"limit": BUFFERS})
+
+
+def test_fit_many(record, data):
+    X, y = data
+    X, networks = np.asfortranarray(X), [WORKLOAD.network(seed=seed) for seed in range(4)]
+    peak = peak_bytes(lambda: xpnet.fit_many(networks, X, y, **WORKLOAD.settings()))
+    case = "fit_many of 4, float32 in F order, one copy allowed"
+    record(MEMORY, case, peak, {"limit": X.nbytes + BUFFERS})
 
 
 @pytest.mark.parametrize("method", ["forward", "predict"])

@@ -24,7 +24,7 @@ LATE = Table("fit: late epochs, as the moments decay", "µs a step", 1e6, [Targe
         ("cuda", (13, 16, 1), 1_000_000),
     ],
     indirect=["device"],
-    ids=str,
+    ids=lambda value: "-".join(map(str, value)) if isinstance(value, tuple) else None,
 )
 def test_rows(race, device, engine, sizes, rows):
     """The reference is ten fits on a tenth of the rows."""
@@ -50,7 +50,7 @@ def test_late_epochs(race, engine, optimizer):
     late.fit(silent, y, **settings | {"epochs": 4})
     race(
         LATE,
-        f"{workload.shape}, {type(optimizer).__name__}",
+        f"{workload.shape}, {type(optimizer).__name__}, {engine}",
         lambda: late.fit(silent, y, **settings),
         {"early": lambda: early.fit(X, y, **settings)},
         per=workload.steps,

@@ -49,7 +49,8 @@ def test_two_fits(race, workload, pool):
 def test_idle(record):
     workload = REFERENCE_WORKLOADS[6]
     train(workload, 0)
-    settle()
+    settle()  # making the data woke BLAS's threads
+    train(workload, 0)
     before = time.process_time()
     time.sleep(0.5)
     record(IDLE, workload.name, max(time.process_time() - before, 1e-6), {"limit": 0.005})

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
+import xpnet
 from xpnet.datasets import DELIVERY_COLUMNS, make_deliveries
 
 
@@ -25,6 +27,17 @@ def test_both_classes_are_common(seed):
     _, y = make_deliveries(2000, seed=seed)
     assert set(y) == {0, 1}
     assert 0.35 < y.mean() < 0.65
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sixteen_neurons_beat_a_line(seed):
+    """The line is even fitted to the test rows themselves."""
+    X, y = make_deliveries(3600, seed=seed)
+    network = xpnet.Network((13, 16, 1), seed=seed)
+    network.fit(X[:1600], y[:1600], epochs=300, batch_size=64, optimizer=xpnet.SGD(0.1))
+    X, y = X[1600:], y[1600:]
+    line = LogisticRegression(C=1e6, solver="newton-cholesky").fit(X, y).score(X, y)
+    assert (network.predict(X) == y).mean() > max(line + 0.1, 0.88)
 
 
 def test_bad_row_counts_are_refused():

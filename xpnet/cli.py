@@ -16,6 +16,8 @@ from xpnet.bench.report import Report, describe_devices
 from xpnet.bench.workloads import LEARNING_RATES, Workload
 from xpnet.devices import resolve, survey
 
+MOST_NETWORKS = 2**16
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status."""
@@ -68,10 +70,10 @@ def _bench(arguments: argparse.Namespace) -> int:
     names = arguments.device or [name for name, usable, _ in found if usable]
     devices = list(dict.fromkeys(map(resolve, names)))
     cases = _cases(arguments)
-    timings = tqdm(sweep.sweep(cases, devices), unit=" timings", leave=False, disable=None)
     cards = [device for device in devices if device != "cpu"]
     uploads = {str(card): sweep.upload_seconds(cases[0].workload, card) for card in cards}
-    report = Report(list(timings), found, uploads)
+    plan = tqdm(sweep.plan(cases, devices), unit="timing", leave=False, disable=None)
+    report = Report([sweep.measure(*job) for job in plan], found, uploads)
     print(report.to_json() if arguments.json else report)
     if arguments.plot:
         _save_chart(report.plot, arguments.plot)
@@ -109,6 +111,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _networks(text: str) -> int:
+    if _count(text) > MOST_NETWORKS:
+        raise argparse.ArgumentTypeError(f"expected at most {MOST_NETWORKS:,}, got {text}")
+    return int(text)
+
+
 def _shape(text: str) -> tuple[int, ...]:
     sizes = text.split("-")
     if len(sizes) < 2 or not all(size.isdecimal() and int(size) for size in sizes):
@@ -131,7 +139,7 @@ def _chart_file(text: str) -> Path:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="xpnet", description=xpnet.__doc__)
     parser.add_argument("--version", action="version", version=f"xpnet {xpnet.__version__}")
-    commands = parser.add_subparsers(required=True)
+    commands = parser.add_subparsers(title="commands", required=True)
 
     def command(name: str, run: Callable[..., int], purpose: str) -> Callable[..., object]:
         subparser = commands.add_parser(name, help=purpose, description=purpose)
@@ -154,10 +162,10 @@ def _demo_options(option: Callable[..., object]) -> None:
 
 
 def _bench_options(option: Callable[..., object]) -> None:
-    counts = {"type": _count, "nargs": "+", "metavar": "N"}
+    several = {"nargs": "+", "metavar": "N"}
     option("--shape", type=_shape, nargs="+", help="your own layer sizes, such as 20-100-100-3")
-    option("--batch-size", **counts, default=sweep.BATCH_SIZES, help="rows a step (64 1024)")
-    option("--networks", **counts, help="also train this many of the first shape with fit_many")
+    option("--batch-size", type=_count, **several, default=sweep.BATCH_SIZES, help="(64 1024)")
+    option("--networks", type=_networks, **several, help="also time fit_many on the first shape")
     option("--rows", type=_count, default=8192, metavar="N", help="rows an epoch (8192)")
     option("--optimizer", choices=list(LEARNING_RATES), default="sgd", help="(sgd)")
     option("--device", nargs="+", help="cpu, cuda or cuda:N (all that are usable)")

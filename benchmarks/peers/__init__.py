@@ -6,7 +6,8 @@ Every module offers:
     Whether the installed build can use "cpu" or "cuda".
 ``trainer(workload, weights, device)``
     A function that trains for the workload's epochs, reshuffling before each, and returns the
-    loss curve on the host. The data is on the device beforehand, and each call continues the last.
+    loss curve on the host. The data is on the device beforehand, and the weights carry on from
+    one call to the next.
 ``predictor(workload, weights)``
     A function from a NumPy array of float32 to one of probabilities.
 """

@@ -13,7 +13,6 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the card is s
 jax.config.update("jax_default_matmul_precision", "highest")  # a GPU would use TF32 otherwise
 
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid}
-UNROLL = {"cpu": 1, "cuda": 8}  # on a GPU, each turn of the loop is a launch from the host
 
 
 def supports(device):
@@ -58,16 +57,21 @@ def initial_state(workload, weights):
     return weights, m, v, np.zeros((), workload.dtype)
 
 
-def epoch(workload, unroll, state, X, y, order):
+def epoch(workload, device, state, X, y, order, *, gather_first=True):
     update = partial(sgd if workload.optimizer == "sgd" else adam, workload.learning_rate)
 
-    def step(state, batch):
+    def gather(rows):
+        return [array.at[rows].get(mode="promise_in_bounds") for array in (X, y)]
+
+    def step(state, item):
+        batch = item if gather_first else gather(item)
         value, gradients = jax.value_and_grad(partial(loss, workload))(state[0], *batch)
         return update(state, gradients), value
 
+    # Unrolling pays where the loop itself costs: on tiny batches, and in a GPU's launches.
+    unroll = 8 if device == "cuda" else 4 if workload.batch_size < 16 else 1
     rows = order.reshape(-1, workload.batch_size)
-    batches = [a.at[rows].get(mode="promise_in_bounds") for a in (X, y)]
-    state, values = jax.lax.scan(step, state, batches, unroll=unroll)
+    state, values = jax.lax.scan(step, state, gather(rows) if gather_first else rows, unroll=unroll)
     return state, values.mean()
 
 
@@ -112,7 +116,7 @@ def looped(workload, one_epoch, state, orders, device):
 
 
 def trainer(workload, weights, device):
-    one_epoch = partial(epoch, workload, UNROLL[device])
+    one_epoch = partial(epoch, workload, device)
     orders = shuffles((workload.rows,), device)
     return looped(workload, one_epoch, initial_state(workload, weights), orders, device)
 
@@ -121,7 +125,9 @@ def many_trainer(workload, all_weights, device):
     """Like `trainer`, for several networks. Each has its own batch order, as in `fit_many`."""
     states = [initial_state(workload, weights) for weights in all_weights]
     state = jax.tree.map(lambda *leaves: np.stack(leaves), *states)
-    one_epoch = jax.vmap(partial(epoch, workload, UNROLL[device]), in_axes=(0, None, None, 0))
+    # A shuffled copy of the data for each network would overflow a CPU's cache.
+    one_epoch = partial(epoch, workload, device, gather_first=device == "cuda")
+    one_epoch = jax.vmap(one_epoch, in_axes=(0, None, None, 0))
     orders = shuffles((len(states), workload.rows), device)
     return looped(workload, one_epoch, state, orders, device)
 

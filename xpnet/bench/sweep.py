@@ -1,6 +1,6 @@
 """Time epochs on every engine of some devices."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -14,7 +14,6 @@ BATCH_SIZES = (64, 1024)
 NETWORKS = (16, 256)
 ENGINES = ("eager", "compiled")
 
-_CALL_SECONDS = 0.05  # short epochs are timed in calls of about this length
 _EAGER_NETWORKS = 16  # the eager engine trains them in turn, so more would only take longer
 
 
@@ -24,6 +23,10 @@ class Case:
 
     workload: Workload
     networks: int = 1
+
+    def __str__(self) -> str:
+        count = f"{self.networks:,} x " if self.networks > 1 else ""
+        return f"{count}{self.workload.shape}, batch {self.workload.batch_size}"
 
 
 @dataclass(frozen=True)
@@ -45,28 +48,37 @@ class Timing:
         return rows / self.epoch_seconds if self.epoch_seconds else None
 
 
-def sweep(cases: Sequence[Case], devices: Sequence[Device]) -> Iterator[Timing]:
-    """Time each case. An engine that fails is reported, and the others still run."""
-    for case, device, engine in product(cases, devices, ENGINES):
-        if engine == "eager" and case.networks > _EAGER_NETWORKS:
-            continue
-        try:
-            yield _time(case, device, engine)
-        except Exception as error:  # CuPy's failures share no narrower base class
-            yield Timing(case, str(device), engine, error=f"{type(error).__name__}: {error}")
+def plan(cases: Sequence[Case], devices: Sequence[Device]) -> list[tuple[Case, Device, str]]:
+    """The arguments for each call of `measure`."""
+    return [
+        (case, device, engine)
+        for case, device, engine in product(cases, devices, ENGINES)
+        if engine != "eager" or case.networks <= _EAGER_NETWORKS
+    ]
+
+
+def measure(case: Case, device: Device, engine: str) -> Timing:
+    """Time one case. A failure is part of the result, so that a sweep can go on."""
+    try:
+        train = Training(case.workload, device, engine, case.networks)
+        settle()
+        first = seconds(train)
+        epoch = _epoch_seconds(train, call_seconds=0.05 if case.networks == 1 else 0.25)
+    except Exception as error:  # CuPy's failures share no narrower base class
+        return Timing(case, str(device), engine, error=f"{type(error).__name__}: {error}")
+    return Timing(case, str(device), engine, train.path, first, epoch)
 
 
 def upload_seconds(workload: Workload, device: Device) -> float:
     """The time to copy the data to the device, which the epochs do not include."""
-    return min(seconds(partial(upload, device, *workload.data())) for _ in range(3))
+    copy = partial(upload, device, *workload.data())
+    return min(seconds(copy) for _ in range(3))
 
 
-def _time(case: Case, device: Device, engine: str) -> Timing:
-    train = Training(case.workload, device, engine, case.networks)
-    settle()
-    first = seconds(train)
-    warm = seconds(train)
-    epochs = max(round(_CALL_SECONDS / warm), 1)
-    repeats = 3 if warm < 2 * _CALL_SECONDS else 1
-    times = [seconds(partial(train, epochs=epochs)) / epochs for _ in range(repeats)]
-    return Timing(case, str(device), engine, train.path, first, min(warm, *times))
+def _epoch_seconds(train: Training, call_seconds: float) -> float:
+    """The best of up to four calls, with enough epochs in each to dilute the cost of calling."""
+    best = seconds(train)
+    for _ in range(3):
+        if epochs := round(call_seconds / best):
+            best = min(best, seconds(partial(train, epochs=epochs)) / epochs)
+    return best

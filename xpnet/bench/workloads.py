@@ -66,7 +66,9 @@ class Workload:
         X = rng.standard_normal((self.rows, inputs), np.float32)
         rule = rng.standard_normal((inputs, classes), np.float32) / math.sqrt(inputs)
         scores = X @ rule + rng.standard_normal((self.rows, classes), np.float32)
-        return X.astype(self.dtype, copy=False), scores.argmax(axis=1)
+        y = scores.argmax(axis=1)
+        y[:classes] = np.arange(classes)[: self.rows]  # scikit-learn must see every class
+        return X.astype(self.dtype, copy=False), y
 
     def network(self, device: "str | xpnet.Device" = "cpu", seed: int = 0) -> "xpnet.Network":
         """A new, untrained network."""

@@ -1,0 +1,138 @@
+"""Run the CUDA tests and benchmarks in under eight minutes, whatever fails or hangs.
+
+This process never touches the card. Each step runs in others, which it can kill.
+"""
+
+import argparse
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import journal
+
+ROOT = Path(__file__).resolve().parent.parent
+FINE = ("passed", "skipped")
+
+
+@dataclass(frozen=True)
+class Command:
+    """Arguments for Python. `until` counts seconds from the start of the whole run."""
+
+    title: str
+    arguments: list[str]
+    until: float
+    vital: bool = False
+
+    def run(self, deadline, log):
+        """Return whether all went well, and what to report."""
+        status, output = python(self.arguments, deadline, log)
+        ending = "Out of time." if status is None else f"Exit status {status}."
+        return status == 0, f"{ending}\n\n```\n{output.strip()}\n```"
+
+
+@dataclass(frozen=True)
+class Suite(Command):
+    """Arguments for pytest. After a failure, a crash or a hang, a new process runs the rest."""
+
+    test_seconds: float = 45
+
+    def run(self, deadline, log):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "journal"
+            arguments = [
+                *("-m", "pytest", *self.arguments, "-q", "--tb=short", "-rfEs"),
+                *("-p", "benchmarks.journal", f"--journal={path}"),
+                *("-o", f"faulthandler_timeout={self.test_seconds}"),
+                *("-o", "faulthandler_exit_on_timeout=true", "--continue-on-collection-errors"),
+            ]
+            fates, before = {}, None
+            while fates != before and time.monotonic() < deadline:
+                status, _ = python(arguments, deadline, log)
+                fates, before = journal.read(path), fates
+                if journal.WAITING not in fates.values():
+                    break
+        counts = ", ".join(f"{n} {fate}" for fate, n in Counter(fates.values()).items())
+        faults = [f"- {fate}: `{test}`" for test, fate in fates.items() if fate not in FINE]
+        success = "passed" in fates.values() and not faults and status == 0
+        return success, "\n\n".join(
+            filter(None, [f"{counts or 'No test ran'}.", "\n".join(faults)])
+        )
+
+
+def steps(out):
+    """Time that one step does not use goes to the next."""
+    probe = "import xpnet.devices as devices; print(devices.resolve('cuda'))"
+    files = [f"benchmarks/test_{name}.py" for name in ("fit", "many", "peers", "scaling")]
+    races = [*files, "-k", "cuda", "--rounds=3", "--save", f"--results={out}"]
+    return [
+        Command("The card", ["-c", probe], until=60, vital=True),
+        Suite("pytest -m cuda", ["tests", "-m", "cuda"], until=180),
+        Command("xpnet bench", ["-m", "xpnet", "bench"], until=240),
+        Suite("Benchmarks and their peers", races, until=460),
+    ]
+
+
+def python(arguments, deadline, log):
+    """Return a new interpreter's exit status, None if it met the deadline, and its output."""
+    paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
+    with log.open("a+", encoding="utf-8", errors="replace") as file:
+        print("\n$ python", *arguments, file=file, flush=True)
+        start = file.tell()
+        process = subprocess.Popen(
+            [sys.executable, "-u", *arguments],
+            cwd=ROOT,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+        try:
+            status = process.wait(deadline - time.monotonic())
+        except subprocess.TimeoutExpired:
+            status = None
+        finally:
+            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait(3)  # a process that is stuck in the driver may never end
+        file.seek(start)
+        return status, file.read()
+
+
+def run(steps, out):
+    """Run the steps, rewriting the summary after each. Return whether all went well."""
+    out.mkdir(parents=True, exist_ok=True)
+    summary, log = out / "gpu-run.md", out / "gpu-run.log"
+    log.write_text("")
+    began, sections, all_well = time.monotonic(), ["# python -m benchmarks.gpu"], True
+    for step in steps:
+        success, text = step.run(began + step.until, log)
+        verdict = f"{'ok' if success else 'FAILED'}, at {time.monotonic() - began:.0f} s"
+        sections.append(f"## {step.title}: {verdict}\n\n{text}")
+        summary.write_text("\n\n".join(sections) + "\n", "utf-8")
+        print(sections[-1], end="\n\n", flush=True)
+        all_well &= success
+        if step.vital and not success:
+            break
+    return all_well
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    default = ROOT / "benchmarks" / "results"
+    parser.add_argument("--out", type=Path, default=default, metavar="DIR", help="for the results")
+    out = parser.parse_args().out.resolve()
+    all_well = run(steps(out), out)
+    print(f"The results are in {out}")
+    return 0 if all_well else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
