@@ -7,14 +7,22 @@ from .jobs import Engine
 
 ENGINES = ("auto", "eager", "compiled")
 
+AUTO_COMPILES_ON_CUDA = False
+"""Code that has never run is no default. Turn this on once `pytest -m cuda` passes on a card."""
+
 
 def select(name: str, device: Device, small: bool = False, tf32: bool = False) -> Engine:
     """The engine called `name` on `device`. "auto" does not compile for a `small` job."""
     check_choice("engine", name, ENGINES)
-    if name == "eager" or (name == "auto" and (small or device.kind != "cpu")):
+    by_default = device.kind == "cpu" or (device.kind == "cuda" and AUTO_COMPILES_ON_CUDA)
+    if name == "eager" or (name == "auto" and (small or not by_default)):
         return EagerEngine(device)
     if device.kind == "cpu":
         from .cpu import CpuEngine
 
         return CpuEngine()
+    if device.kind == "cuda":
+        from .cuda import CudaEngine
+
+        return CudaEngine(device, tf32, fallback=name == "auto")
     raise ValueError(f'engine="compiled" runs on the CPU and on CUDA, not on {device}')

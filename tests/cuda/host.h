@@ -1,0 +1,39 @@
+// What generated kernels use of CUDA, for the host's C++ compiler. host.cpp runs them.
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __align__(bytes)
+#define __shared__ __thread
+#define on_chip (*block_memory)
+#define __builtin_assume_aligned(address, bytes) \
+  ((unsigned long)(address) % bytes ? __builtin_abort(), nullptr : (address))
+
+struct Dim { unsigned x, y; };
+extern __thread Dim threadIdx, blockIdx;
+extern __thread char (*block_memory)[];
+extern Dim blockDim, gridDim;
+
+void __syncthreads();
+void atomicAdd(double* address, double value);
+long long exchange(long long bits, int distance);
+
+template <class T> T __ldg(const T* address) { return *address; }
+
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
+  long long bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof value);
+  bits = exchange(bits, distance);
+  __builtin_memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline long long abs(long long x) { return x < 0 ? -x : x; }
+
+extern "C" double pow(double, double) noexcept;
+#define MATH(name)                          \
+  extern "C" double name(double) noexcept;  \
+  inline float name(float x) { return __builtin_##name##f(x); }
+MATH(exp) MATH(log) MATH(log1p) MATH(tanh) MATH(sqrt) MATH(fabs)

@@ -1,0 +1,83 @@
+// What every generated module starts with. It includes no header, so NVRTC needs none.
+
+#define INLINE __device__ __forceinline__
+#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < count; ++i)
+#define BUFFER(T, region, offset) ((T*)__builtin_assume_aligned(region + offset, 16))
+
+// A thread's elements of one array, in registers. The expression is in terms of `i` and `j`.
+#define TILE(T, name, height, width, ...) \
+  T name[height][width];                  \
+  EACH(i, height) EACH(j, width) name[i][j] = __VA_ARGS__
+
+typedef long long int64;
+
+// The rows, or the columns, that one thread has in a tile. If WHOLE, it has all of them or none.
+template <int COUNT, int STEP, bool WHOLE>
+struct Share {
+  static constexpr int count = COUNT;
+  int first, length;
+  INLINE bool any() const { return first < length; }
+  INLINE bool has(int i) const { return WHOLE || i == 0 || at(i) < length; }
+  INLINE int at(int i) const { return first + i * STEP; }
+  // Beyond the edge a thread reads its own first element again, which no other thread writes.
+  INLINE int clamped(int i) const { return has(i) ? at(i) : first; }
+};
+
+// Unlike fmax and fmin, these keep a NaN.
+template <class T> INLINE T maximum(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> INLINE T minimum(T a, T b) { return a < b || a != a ? a : b; }
+
+struct Sum { template <class T> static INLINE T of(T a, T b) { return a + b; } };
+struct Max { template <class T> static INLINE T of(T a, T b) { return maximum(a, b); } };
+
+// Reduce over LANES lanes that are APART lanes apart. The whole warp must call it.
+template <class Op, int LANES, int APART, class T>
+INLINE T across_lanes(T value) {
+  _Pragma("unroll") for (int distance = APART; distance < LANES * APART; distance *= 2)
+    value = Op::of(value, __shfl_xor_sync(0xffffffffu, value, distance));
+  return value;
+}
+
+// Finish a reduction that several warps left in parts.
+template <class Op, int PARTS, class T>
+INLINE T across_parts(const T* first, int64 stride) {
+  T value = *first;
+  _Pragma("unroll 16") for (int part = 1; part < PARTS; ++part)
+    value = Op::of(value, first[part * stride]);
+  return value;
+}
+
+// An operand of a product. If ACROSS, a thread's elements for one `k` are neighbours in memory,
+// and may reach into a row's padding. Otherwise those for successive `k` are.
+template <bool ACROSS, class T, class Index, class Mine>
+INLINE T operand(const T* matrix, Index pitch, Mine mine, int i, int k) {
+  return ACROSS ? matrix[k * pitch + mine.at(i)] : matrix[mine.clamped(i) * pitch + k];
+}
+
+// Four terms at a time, so that both operands come in 128-bit loads whichever way they lie.
+template <bool A_ACROSS, bool B_ACROSS, int UNROLL, class T, int HEIGHT, int WIDTH, class Rows,
+          class Columns, class IndexA, class IndexB>
+INLINE void multiply(T (&sum)[HEIGHT][WIDTH], Rows rows, Columns columns, int depth,
+                     const T* a, IndexA a_pitch, const T* b, IndexB b_pitch) {
+  _Pragma("unroll UNROLL") for (int quad = 0; quad < depth >> 2; ++quad) {
+    TILE(T, left, HEIGHT, 4, operand<A_ACROSS>(a, a_pitch, rows, i, 4 * quad + j));
+    TILE(T, right, 4, WIDTH, operand<B_ACROSS>(b, b_pitch, columns, j, 4 * quad + i));
+    EACH(k, 4) EACH(i, HEIGHT) EACH(j, WIDTH) sum[i][j] += left[i][k] * right[k][j];
+  }
+  _Pragma("unroll 1") for (int k = depth & ~3; k < depth; ++k)
+    EACH(i, HEIGHT) EACH(j, WIDTH)
+      sum[i][j] += operand<A_ACROSS>(a, a_pitch, rows, i, k) *
+                   operand<B_ACROSS>(b, b_pitch, columns, j, k);
+}
+
+// Copy a matrix between two pitches, as `thread` of `threads`. Return whether its part is finite.
+template <int64 ROWS, int64 COLUMNS, class T>
+INLINE bool copy(T* to, int64 to_pitch, const T* from, int64 from_pitch, int thread, int threads) {
+  bool finite = true;
+  _Pragma("unroll 1") for (int64 place = thread; place < ROWS * COLUMNS; place += threads) {
+    const int64 row = place / COLUMNS, column = place % COLUMNS;
+    const T value = to[row * to_pitch + column] = from[row * from_pitch + column];
+    finite &= value - value == 0;
+  }
+  return finite;
+}

@@ -1,0 +1,117 @@
+"""How warps share a stage, chosen by a rough count of clock cycles.
+
+A thread keeps up to 4 by 4 elements in registers, and a warp's threads together make a tile. The
+stage's columns are cut into strips one tile wide, and its tiles are dealt in turn to some groups.
+One strip of one group is an *item*, which one warp does alone. So no stage needs a barrier inside:
+a reduction leaves a part for each group or strip, and its readers combine the parts.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..fusion import Stage
+from ..graph import BATCH, REDUCTIONS, Node
+
+WARP = 32
+SLOW = frozenset({"divide", "sqrt", "exp", "log", "log1p", "tanh", "take"})
+"""Operations that take a dozen instructions instead of one."""
+
+
+class Team(NamedTuple):
+    """The warps that run a stage."""
+
+    warps: int
+    """How many of them make progress at once."""
+    latency: int
+    """Cycles until a load from their memory arrives."""
+
+
+class Axis(NamedTuple):
+    """A tile's rows or columns."""
+
+    lanes: int
+    each: int
+    adjacent: bool
+    """Whether a thread's elements are neighbours, or else take turns with the other threads'."""
+
+    @property
+    def span(self) -> int:
+        return self.lanes * self.each
+
+
+class Tiling(NamedTuple):
+    rows: Axis
+    columns: Axis
+    groups: int
+    strips: int
+    cycles: float
+
+    @property
+    def items(self) -> int:
+        return self.groups * self.strips
+
+    def parts(self, node: Node) -> int:
+        """The parts in which this stage leaves `node`."""
+        return (self.groups, self.strips)[node.value] if node.op in REDUCTIONS else 1
+
+
+def tile(stage: Stage, capacity: int, team: Team) -> Tiling:
+    """The quickest tiling of `stage` for batches of up to `capacity` rows."""
+    return min(_tilings(stage, capacity, team), key=lambda tiling: tiling.cycles)
+
+
+def level_cycles(tilings: Sequence[Tiling], team: Team) -> float:
+    """The time for stages that run side by side."""
+    busy = sum(tiling.cycles * min(tiling.items, team.warps) for tiling in tilings)
+    return max(busy / team.warps, *(tiling.cycles for tiling in tilings))
+
+
+def lengths(shape: tuple[int, ...], capacity: int) -> tuple[int, ...]:
+    return tuple(capacity if length == BATCH else length for length in shape)
+
+
+def depth_of(product: Node, capacity: int) -> int:
+    return lengths(product.args[0].shape, capacity)[1]
+
+
+def ceil_div(number: int, divisor: int) -> int:
+    return -(-number // divisor)
+
+
+def power_above(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+def _tilings(stage: Stage, capacity: int, team: Team) -> Iterator[Tiling]:
+    height, width = lengths(stage.shape, capacity)
+    product = stage.product
+    depth = depth_of(product, capacity) if product else 0
+    flipped = [arg.op == "flip" for arg in product.args] if product else [False, False]
+    axes = [node.value for node in stage.nodes if node.op in REDUCTIONS]
+    down, across = axes.count(0), axes.count(1)
+    work = sum(12 if node.op in SLOW else 1 for node in stage.nodes) + len(stage.reads)
+    tall = (1, 2) if product and product.dtype.itemsize == 8 else (1, 2, 4)  # or registers run out
+
+    for each_row, each_column, lanes in itertools.product(tall, (1, 2, 4), (1, 2, 4, 8, 16, 32)):
+        if each_row > height or each_column > width or lanes < min(8, ceil_div(width, each_column)):
+            continue  # fewer lanes along a row would waste part of each memory transaction
+        rows = Axis(WARP // lanes, each_row, adjacent=flipped[0])
+        columns = Axis(lanes, each_column, adjacent=not flipped[1])
+        tiles, strips = ceil_div(height, rows.span), ceil_div(width, columns.span)
+        one_tile = (
+            2 * each_row * each_column * (work + depth)
+            + depth * (3 * (each_row + each_column) + team.latency / 16)
+            + 2 * team.latency
+            + across * _shuffles(columns.lanes, each_row)
+        )
+        fewer = [2**power for power in range(tiles.bit_length())] if down else []
+        for groups in (*fewer, tiles):
+            item = ceil_div(tiles, groups) * one_tile + down * _shuffles(rows.lanes, each_column)
+            combining = (down * groups + across * strips) * (4 + team.latency / 16)
+            cycles = ceil_div(groups * strips, team.warps) * item + combining
+            yield Tiling(rows, columns, groups, strips, cycles)
+
+
+def _shuffles(lanes: int, values: int) -> int:
+    return (lanes.bit_length() - 1) * (24 + 4 * values)

@@ -1,0 +1,69 @@
+"""Compare compiled code with the eager engine, on two steps of a copy of a job."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...devices import to_host
+from ...model.types import Array, Arrays
+from ..jobs import Feed, Job
+
+SHIFTS = 0.01, 0.017
+"""A second attempt tells a fault from a value that rounding happened to put across a threshold."""
+
+
+def sample(job: Job, batch_sizes: Sequence[int], shift: float) -> Job:
+    """One epoch of a full batch and a short one, from a slightly raised state.
+
+    Zeros in a state make steps ill-conditioned: divided by its own size, a gradient that is all
+    rounding error becomes a full step in either direction.
+    """
+    state = {
+        name: array + shift / (array.shape[0] + math.pi) if array.dtype.kind == "f" else array
+        for name, array in job.state.items()
+    }
+    feeds = (
+        Feed(min(rows, size + (size + 1) // 2), data)
+        for (rows, data), size in zip(job.feeds, batch_sizes, strict=True)
+    )
+    scalars = {k: v[:1] if isinstance(v, list) else v for k, v in job.scalars.items()}
+    return Job(state, tuple(feeds), scalars)
+
+
+def compare(
+    job: Job,
+    batch_sizes: Sequence[int],
+    compiled: Callable[[Job], Arrays],
+    eager: Callable[[Job], Arrays],
+    tf32: bool,
+) -> str | None:
+    """Say how the engines disagree. "" if they do not, and None if the job cannot tell."""
+    for shift in SHIFTS:
+        copy = sample(job, batch_sizes, shift)
+        expected = {name: _host(array) for name, array in eager(copy).items()}
+        if not all(np.isfinite(array).all() for array in expected.values()):
+            return None
+        found = compiled(copy)
+        faults = (_fault(k, _host(found[k]), v, copy, tf32) for k, v in expected.items())
+        if not (fault := next(filter(None, faults), "")):
+            break
+    return fault
+
+
+def _fault(name: str, found: np.ndarray, expected: np.ndarray, job: Job, tf32: bool) -> str:
+    """The state is judged by its change, since two steps leave it near where it began."""
+    with np.errstate(all="ignore"):
+        size, error = np.linalg.norm(expected), np.linalg.norm(found - expected)
+        if name in job.state:
+            allowed = 0.02 * np.linalg.norm(expected - _host(job.state[name])) + 1e-6 * size
+        else:
+            allowed = 1e-3 * size + 1e-6 * job.feeds[0].rows
+    allowed *= 10 if tf32 else 1
+    return (
+        "" if error <= allowed else f"{name} is off by {error:.2g}, where {allowed:.2g} is allowed"
+    )
+
+
+def _host(array: Array) -> np.ndarray:
+    return to_host(array).astype(np.float64)
