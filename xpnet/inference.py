@@ -1,6 +1,7 @@
 """Using a checkpoint without changing it: outputs, classes, loss and gradients."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ from . import engines
 from .checkpoint import Checkpoint
 from .devices import CPU, device_of, to_host
 from .engines.jobs import Job, Outcome, Sweep
+from .engines.sparse import SparseRows, far_from_zero
 from .inputs import Examples, check_range, read_inputs
-from .model.steps import Differentiate, Predict, Score
+from .model.outputs import QUANTITIES
+from .model.steps import Differentiate, Predict, Score, flatten
 from .model.types import Array, Arrays, Step
-from .scaling import HostLayers, raw_gradients
+from .scaling import HostLayers, raw_gradients, raw_weights
 from .tables import Table, is_plain
 from .training import SMALL_WORK, constants
 
@@ -23,11 +26,11 @@ OUTPUT_BLOCK = 2**20
 class Predictor:
     """A checkpoint's forward pass, prepared once and safe to call from several threads."""
 
-    def __init__(self, checkpoint: Checkpoint, engine: str) -> None:
+    def __init__(self, checkpoint: Checkpoint, engine: str, step: Step | None = None) -> None:
         self.checkpoint = checkpoint
         self._plain_width = checkpoint.net.sizes[0] if checkpoint.device == CPU else None
         self._map = engines.select(engine, checkpoint.device).bind(
-            Predict(checkpoint.net), checkpoint.parameters, checkpoint.scaling()
+            step or Predict(checkpoint.net), checkpoint.parameters, checkpoint.scaling()
         )
 
     def forward(self, X: Any) -> Array:
@@ -39,7 +42,7 @@ class Predictor:
 
     def predict(self, X: Any) -> Array:
         net = self.checkpoint.net
-        if net.output == "linear":
+        if net.output in QUANTITIES:
             values = self.forward(X)
             return values[:, 0] if net.sizes[-1] == 1 else values
         if is_plain(X) and len(X) * net.sizes[-1] <= OUTPUT_BLOCK:
@@ -80,9 +83,40 @@ class Predictor:
         return output
 
 
-def loss(checkpoint: Checkpoint, examples: Examples) -> float:
-    """The mean loss, in raw units."""
-    outcome = _sweep(checkpoint, Score(checkpoint.net), checkpoint.parameters, examples)
+class SparsePredictor(Predictor):
+    """The same for a SciPy CSR matrix, with the inputs' scaling folded into the first layer."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        if scaler := checkpoint.x_scaler:
+            dtype = "float64" if far_from_zero(*scaler).any() else checkpoint.dtype
+            layers = raw_weights(checkpoint.host_layers(), scaler, None)
+            arrays = (checkpoint.device.asarray(a.astype(dtype)) for a in flatten(layers))
+            state = dict(zip(checkpoint.net.names, arrays, strict=True))
+            checkpoint = replace(checkpoint, dtype=dtype, state=state, x_scaler=None)
+        super().__init__(checkpoint, "eager")
+
+    def forward(self, X: Any) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            output, total = self._map(SparseRows(X.astype(self.checkpoint.dtype, copy=False)))
+        if total != 0:
+            raise ValueError(
+                f"X has NaN, infinity or a value too large for {self.checkpoint.dtype}"
+            )
+        return to_host(output)
+
+    def predict(self, X: Any) -> np.ndarray:
+        size = max(1, OUTPUT_BLOCK // self.checkpoint.net.sizes[-1])
+        if self.checkpoint.net.output in QUANTITIES:
+            return super().predict(X)
+        blocks = (
+            [X] if X.shape[0] <= size else (X[i : i + size] for i in range(0, X.shape[0], size))
+        )
+        return np.concatenate([self._classes(self.forward(block)) for block in blocks])
+
+
+def loss(checkpoint: Checkpoint, examples: Examples, raw: bool = True) -> float:
+    """The mean loss: in raw units, or else in those of the scaled target."""
+    outcome = _sweep(checkpoint, Score(checkpoint.net), checkpoint.parameters, examples, raw)
     return float(outcome.totals[0, 0]) / examples.rows
 
 
@@ -95,11 +129,14 @@ def gradients(checkpoint: Checkpoint, examples: Examples) -> HostLayers:
     return raw_gradients(layers, checkpoint.x_scaler, checkpoint.y_scaler)
 
 
-def _sweep(checkpoint: Checkpoint, step: Step, state: Arrays, examples: Examples) -> Outcome:
+def _sweep(
+    checkpoint: Checkpoint, step: Step, state: Arrays, examples: Examples, raw: bool = True
+) -> Outcome:
     small = examples.rows * checkpoint.n_parameters < SMALL_WORK
-    job = Job(state, (examples.feed(constants(checkpoint)),))
-    (outcome,) = engines.select("auto", checkpoint.device, small).run((Sweep(step),), [job])
-    if not np.isfinite(outcome.totals).all():
+    job = Job(state, (examples.feed(constants(checkpoint, raw)),))
+    engine = engines.select("eager" if examples.sparse else "auto", checkpoint.device, small)
+    (outcome,) = engine.run((Sweep(step),), [job])
+    if not (examples.sparse or np.isfinite(outcome.totals).all()):
         check_range(checkpoint, "x", examples.x)
         check_range(checkpoint, "y", examples.y)
     return outcome

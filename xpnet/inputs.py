@@ -1,5 +1,6 @@
-"""Inputs, targets and row weights, checked against a network and placed on its device."""
+"""What users pass to a network, checked against it and placed on its device."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from .checkpoint import Checkpoint
 from .devices import CPU, Device, device_of
 from .engines.jobs import Feed
+from .engines.sparse import SparseRows
 from .model.types import Array, Arrays
+from .scaling import HostLayers
 from .tables import Table, find
 
 
@@ -29,7 +32,14 @@ class Examples(NamedTuple):
     def rows(self) -> int:
         return (self.x if self.order is None else self.order).shape[0]
 
+    @property
+    def sparse(self) -> bool:
+        """Whether `x` is `SparseRows`, which come scaled and need the eager engine."""
+        return isinstance(self.x, SparseRows)
+
     def feed(self, constants: Arrays) -> Feed:
+        if self.sparse:
+            constants = {k: a for k, a in constants.items() if not k.startswith("x.")}
         arrays = {"x": self.x, "y": self.y, "weight": self.weight, "order": self.order}
         return Feed(self.rows, {k: a for k, a in arrays.items() if a is not None} | {**constants})
 
@@ -49,20 +59,57 @@ def read_inputs(checkpoint: Checkpoint, X: Any, name: str = "X") -> Table:
 
 
 def read_examples(
-    checkpoint: Checkpoint, X: Any, y: Any, weight: Any = None, prefix: str = ""
+    checkpoint: Checkpoint,
+    X: Any,
+    y: Any,
+    weight: Any = None,
+    prefix: str = "",
+    binary: bool = False,
 ) -> Examples:
-    """Check a data set and upload it. `prefix` goes before its parts' names in errors."""
+    """Check a data set and upload it.
+
+    `prefix` goes before its parts' names in errors. `binary` allows no label between 0 and 1.
+    """
     inputs, targets = read_inputs(checkpoint, X, f"{prefix}X"), Table(y, f"{prefix}y")
     _check_length(inputs, targets)
     targets.align(checkpoint.y_columns)
-    y, x = targets.matrix(checkpoint.device), inputs.matrix(checkpoint.device)
+    x, y = inputs.matrix(checkpoint.device), targets.matrix(checkpoint.device)
     inputs.check_finite(x)
     targets.check_finite(y)
+    if binary and (found := find(y, lambda block: (block != 0) & (block != 1))):
+        cure = " For labels of -1 and 1, pass y > 0." * (found[2] == -1)
+        raise ValueError(f"{targets.name} has {found[2]:g} at row {found[0]}, not 0 or 1.{cure}")
     _check_targets(checkpoint, targets, y)
     if weight is not None:
         weight = _read_weights(checkpoint, Table(weight, f"{prefix}sample_weight"), inputs)
     y_columns = targets.columns if targets.shape[1] > 1 else None
     return Examples(x, y, weight, None, inputs.columns, y_columns, inputs.origin)
+
+
+def read_layers(weights: Sequence[tuple[Any, Any]]) -> HostLayers:
+    """Check that `[(W, b), ...]` fit together."""
+    layers: HostLayers = []
+    for depth, layer in enumerate(weights):
+        if not isinstance(layer, tuple | list) or len(layer) != 2:
+            raise TypeError(f"weights must be a list of (W, b) pairs, but item {depth} is not one")
+        tables = Table(layer[0], f"W of layer {depth}"), Table(layer[1], f"b of layer {depth}")
+        W, b = (table.matrix(CPU) for table in tables)
+        if (tables[0].ndim, tables[1].ndim) != (2, 1) or len(b) != W.shape[1]:
+            shapes = " and ".join(str(table.shape[: table.ndim]) for table in tables)
+            raise ValueError(
+                f"layer {depth} needs shapes (fan_in, fan_out) and (fan_out,), not {shapes}"
+            )
+        if layers and len(W) != layers[-1][1].size:
+            raise ValueError(
+                f"layer {depth} takes {len(W)} inputs, but layer {depth - 1} has "
+                f"{layers[-1][1].size} outputs"
+            )
+        tables[0].check_finite(W)
+        tables[1].check_finite(b)
+        layers.append((W, b.T))
+    if not layers:
+        raise ValueError("weights is empty: a network needs at least one (W, b) pair")
+    return layers
 
 
 def check_range(checkpoint: Checkpoint, name: str, matrix: Array, first_row: int = 0) -> None:
@@ -95,7 +142,10 @@ def _check_targets(checkpoint: Checkpoint, table: Table, y: Array) -> None:
             f"{table.name} has {table.shape[1]} column(s), but the network has {outputs} "
             f"{output} output(s)"
         )
-    if output == "linear":
+    if output == "poisson" and (found := find(y, lambda block: block < 0)):
+        where = table.where(*found[:2])
+        raise ValueError(f"{table.name} has {found[2]:g} at {where}, but counts cannot be negative")
+    if output in ("linear", "poisson"):
         return
     if codes:
         found = find(y, lambda block: (block < 0) | (block >= outputs) | (block != xp.floor(block)))

@@ -26,40 +26,81 @@ class Scaler(NamedTuple):
         return {key: device.asarray(array) for key, array in arrays.items()}
 
 
+class Moments(NamedTuple):
+    """Each column's mean and standard deviation, as float64 host arrays of shape (1, columns)."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    def merge(self, other: "Moments", share: float) -> "Moments":
+        """The moments of both sets of rows, of whose weight `other` has `share`."""
+        gap = other.mean - self.mean
+        variance = (1 - share) * (self.deviation**2 + share * gap**2) + share * other.deviation**2
+        return Moments(self.mean + share * gap, np.sqrt(variance))
+
+    def for_inputs(self, narrow: bool) -> Scaler:
+        """A column that varies only by rounding (float32's if `narrow`) is scaled by its size."""
+        size = np.abs(self.mean)
+        constant = self.deviation <= (2e-7 if narrow else 1e-10) * size
+        return Scaler(self.mean, np.where(constant, np.maximum(size, 1), self.deviation))
+
+    def for_targets(self) -> Scaler:
+        """A constant target gets a tiny scale, so it is predicted from the start."""
+        size = np.abs(self.mean)
+        floor = np.where(size == 0, 1e-10, 1e-10 * size)
+        return Scaler(self.mean, np.where(self.deviation > 1e-14 * size, self.deviation, floor))
+
+
 def learn_inputs(x: Array, weight: Array | None) -> Scaler:
-    """Standardise inputs. A column that varies only by rounding is scaled by its size instead."""
-    mean, deviation = moments(x, weight, "X")
-    rounding = 2e-7 if x.dtype == device_of(x).xp.float32 else 1e-10
-    constant = deviation <= rounding * np.abs(mean)
-    return Scaler(mean, np.where(constant, np.maximum(np.abs(mean), 1), deviation))
+    return moments(x, weight, "X").for_inputs(narrow=x.dtype == device_of(x).xp.float32)
 
 
 def learn_targets(y: Array, weight: Array | None) -> Scaler:
-    """Standardise targets. A constant one gets a tiny scale, so it is predicted from the start."""
-    mean, deviation = moments(y, weight, "y")
-    floor = np.where(mean == 0, 1e-10, 1e-10 * np.abs(mean))
-    return Scaler(mean, np.where(deviation > 1e-14 * np.abs(mean), deviation, floor))
+    return moments(y, weight, "y").for_targets()
 
 
-def moments(array: Array, weight: Array | None, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and standard deviation. `weight` is a column, or None for equal ones."""
+def moments(array: Array, weight: Array | None, name: str) -> Moments:
+    """Measure a dense or CSR matrix. `weight` is a column, or None for equal ones."""
+    with np.errstate(all="ignore"):
+        measure = _sparse_moments if hasattr(array, "indptr") else _dense_moments
+        mean, variance = measure(array, weight)
+    if not np.isfinite(variance).all():
+        column = np.flatnonzero(~np.isfinite(variance))[0]
+        raise ValueError(f"column {column} of {name} is too large to standardise (beyond 1e150)")
+    return Moments(mean, np.sqrt(np.maximum(variance, 0)))
+
+
+def _dense_moments(array: Array, weight: Array | None) -> tuple[np.ndarray, np.ndarray]:
+    """Sum about the first row, and if that is so far out as to cost digits, about the mean."""
     device = device_of(array)
-    xp, origin = device.xp, 0.0
-    with device.active(), np.errstate(all="ignore"):
+    xp = device.xp
+    with device.active():
         total = array.shape[0] if weight is None else xp.sum(weight, dtype=xp.float64)
-        for _ in range(2):  # about zero, then about the mean, where the squares lose no digits
+        origin = xp.astype(array[:1, ...], xp.float64)
+        for _ in range(3):
             first = second = 0.0
             for rows, share in _chunks(device, array, weight):
-                offset = xp.astype(rows, xp.float64, copy=False) - origin
+                offset = rows - origin
                 first = first + share @ offset
-                second = second + share @ (offset * offset)
+                offset *= offset
+                second = second + share @ offset
             shift = first / total
             origin, variance = origin + shift, second / total - shift * shift
-    mean, deviation = to_host(origin), np.sqrt(np.maximum(to_host(variance), 0))
-    if not np.isfinite(deviation).all():
-        column = np.flatnonzero(~np.isfinite(deviation))[0]
-        raise ValueError(f"column {column} of {name} is too large to standardise (beyond 1e150)")
-    return mean, deviation
+            if xp.all(shift * shift <= 1e3 * variance):
+                break
+    return to_host(origin), to_host(variance)
+
+
+def _sparse_moments(matrix: Array, weight: Array | None) -> tuple[np.ndarray, np.ndarray]:
+    """Sum over the stored values, which must not be duplicated, and then add the zeros' part."""
+    (rows, columns), places = matrix.shape, matrix.indices
+    share = np.ones(rows) if weight is None else to_host(weight)[:, 0].astype(np.float64)
+    shares = np.repeat(share / share.sum(), np.diff(matrix.indptr))
+    mean = np.bincount(places, shares * matrix.data, columns)
+    variance = np.bincount(places, shares * (matrix.data - mean[places]) ** 2, columns)
+    full = np.bincount(places, shares > 0, columns) == np.count_nonzero(share)
+    zeros = np.where(full, 0, 1 - np.bincount(places, shares, columns))
+    return mean[None].astype(np.float64), (variance + zeros * mean**2)[None]
 
 
 def _chunks(device: Device, array: Array, weight: Array | None) -> Iterator[tuple[Array, Array]]:
@@ -85,6 +126,12 @@ def raw_weights(layers: HostLayers, x: Scaler | None, y: Scaler | None) -> HostL
         W, b = layers[-1]
         layers[-1] = W * y.scale, b * y.scale + y.centre
     return layers
+
+
+def scaled_weights(layers: HostLayers, x: Scaler | None, y: Scaler | None) -> HostLayers:
+    """The inverse of `raw_weights`."""
+    inverses = (s and Scaler(-s.centre / s.scale, 1 / s.scale) for s in (x, y))
+    return raw_weights(layers, *inverses)
 
 
 def raw_gradients(gradients: HostLayers, x: Scaler | None, y: Scaler | None) -> HostLayers:

@@ -83,6 +83,7 @@ class Trainer:
         self.every_epoch = options.patience is not None
         """Whether `on_progress` must see each epoch."""
         self._span = 1
+        self._sparse = examples.sparse or (validation is not None and validation.sparse)
         self._constants = constants(checkpoint, options.raw_loss)
         self._batch_size = min(options.batch_size, examples.rows)
         self._steps = -(-examples.rows // self._batch_size)
@@ -95,6 +96,11 @@ class Trainer:
     @property
     def epochs_left(self) -> int:
         return 0 if self.stopped else self.options.epochs - len(self.history.train_loss)
+
+    @property
+    def span(self) -> int:
+        """The epochs in the next job."""
+        return 1 if self.every_epoch else min(self._span, self.epochs_left)
 
     def sweeps(self) -> tuple[Sweep, ...]:
         net = self.checkpoint.net
@@ -110,11 +116,12 @@ class Trainer:
         steps = point.steps + epochs * self._steps
         work = steps * self._batch_size * point.n_parameters
         small = steps < SMALL_STEPS and work < SMALL_WORK
-        return engines.select(self.options.engine, point.device, small, self.options.tf32)
+        name = "eager" if self._sparse else self.options.engine
+        return engines.select(name, point.device, small, self.options.tf32)
 
     def job(self) -> Job:
         """The next span of epochs."""
-        point, epochs = self.checkpoint, min(self._span, self.epochs_left)
+        point, epochs = self.checkpoint, self.span
         scalars = {
             "seed": point.seed,
             "epoch": point.epochs,
@@ -132,7 +139,7 @@ class Trainer:
         history.engine, history.path = outcome.engine, outcome.path
         if not (outcome.finite and np.isfinite(outcome.totals).all()):
             # Jobs are deterministic, so going back and taking single epochs finds the last good one.
-            self.every_epoch, self._span = True, 1
+            self.every_epoch = True
             self.stopped = history.diverged = epochs == 1
             return
         point = self.checkpoint
@@ -147,8 +154,7 @@ class Trainer:
         history.epoch_seconds += [outcome.seconds / epochs] * epochs
         if self.validation is not None:
             self._watch(outcome.totals[:, 1] / self.validation.rows)
-        if not self.every_epoch:
-            self._span = max(1, min(int(SPAN_SECONDS * epochs / (outcome.seconds + 1e-9)), 10_000))
+        self._span = max(1, min(int(SPAN_SECONDS * epochs / (outcome.seconds + 1e-9)), 10_000))
         self.on_progress(self)
 
     def divergence(self) -> DivergenceError:

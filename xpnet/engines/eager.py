@@ -9,6 +9,7 @@ import numpy as np
 from ..devices import Device, to_host
 from ..model.types import Array, Arrays, Batch, Scalars, Step
 from .jobs import Feed, Job, Mapper, Outcome, Sweep
+from .sparse import SparseRows
 
 ORDER_BLOCK = 2**16
 """Rows whose order is computed at once, so that small batches share the cost."""
@@ -46,12 +47,13 @@ class EagerEngine:
     def _map(self, sweep: Sweep, state: Arrays, data: Arrays, x: Array) -> tuple[Array, float]:
         xp, feed = self.device.xp, Feed(x.shape[0], {**data, "x": x})
         with self.device.active(), np.errstate(all="ignore"):
-            start, total = 0, xp.zeros((1, 1), dtype=xp.float64, device=x.device)
+            start, total = 0, xp.zeros((1, 1), dtype=xp.float64, device=_place(state))
             for batch in self._batches(sweep, feed, state, {}, 0):
                 result = sweep.step(xp, state, feed.data, {}, batch)
                 part: Array = result.output
                 if start == 0:
-                    output = xp.empty((feed.rows, part.shape[1]), dtype=part.dtype, device=x.device)
+                    shape = (feed.rows, part.shape[1])
+                    output = xp.empty(shape, dtype=part.dtype, device=part.device)
                 output[start : start + batch.size, ...] = part
                 start, total = start + batch.size, total + result.total
             return output, float(total[0, 0])
@@ -60,9 +62,9 @@ class EagerEngine:
         self, sweep: Sweep, feed: Feed, state: Arrays, scalars: Scalars, epoch: int
     ) -> Iterator[Batch]:
         xp, rows = self.device.xp, feed.rows
-        size = self._batch_size(sweep, rows, state)
+        size = self._batch_size(sweep, feed, state)
         block, step = size * max(1, ORDER_BLOCK // size), epoch * -(-rows // size)
-        where = next(iter(feed.data.values())).device
+        where = _place(state)
         for first in range(0, rows, block):
             count = min(block, rows - first)
             places = xp.arange(first, first + count, dtype=xp.int64, device=where)[:, None]
@@ -73,25 +75,36 @@ class EagerEngine:
                 if sweep.order:
                     take = functools.partial(self._gather, chosen[start:stop])
                 else:
-                    take = functools.partial(_slice, first + start, first + stop)
+                    take = functools.partial(self._slice, slice(first + start, first + stop))
                 yield Batch(take, places[start:stop, ...], stop - start, rows, epoch, step)
                 step += 1
 
     def _gather(self, indices: Array, array: Array) -> Array:
+        if isinstance(array, SparseRows):
+            return array.select(indices, self.device)
         return self.device.xp.take(array, indices, axis=0)
 
-    def _batch_size(self, sweep: Sweep, rows: int, state: Arrays) -> int:
+    def _slice(self, rows: slice, array: Array) -> Array:
+        if isinstance(array, SparseRows):
+            return array.select(rows, self.device)
+        return array[rows, ...]
+
+    def _batch_size(self, sweep: Sweep, feed: Feed, state: Arrays) -> int:
         """The sweep's batch size, or one that keeps a batch's temporaries to tens of megabytes."""
-        widest = max(max(array.shape) for array in state.values())
+        arrays = [*state.values(), *feed.data.values()]
+        if self.device.kind == "cpu":  # where sparse rows stay sparse
+            arrays = [array for array in arrays if not isinstance(array, SparseRows)]
+        widest = max(array.shape[1] for array in arrays)
         if sweep.batch_size is None:
             elements = 2**24 if self.device.kind == "cuda" else 2**19
             return max(256, elements // widest)
-        size = min(sweep.batch_size, rows)
+        size = min(sweep.batch_size, feed.rows)
         self.device.require_memory(
             16 * size * widest, f"A batch of {size:,} rows", "Lower batch_size."
         )
         return size
 
 
-def _slice(start: int, stop: int, array: Array) -> Array:
-    return array[start:stop, ...]
+def _place(state: Arrays) -> object:
+    """What the namespace calls the device."""
+    return next(iter(state.values())).device

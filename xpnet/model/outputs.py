@@ -38,8 +38,16 @@ def half_squared_error(xp: Namespace, z: Array, y: Array) -> Array:
     return 0.5 * error * error
 
 
+def half_poisson_deviance(xp: Namespace, z: Array, y: Array) -> Array:
+    return y * (xp.log(xp.where(y > 0, y, 1.0)) - z) - y + xp.exp(z)
+
+
 OUTPUTS = {
     "sigmoid": Output(sigmoid, binary_cross_entropy),
     "softmax": Output(softmax, cross_entropy),
     "linear": Output(lambda xp, z: z, half_squared_error),
+    "poisson": Output(lambda xp, z: xp.exp(z), half_poisson_deviance),
 }
+
+QUANTITIES = ("linear", "poisson")
+"""The outputs that predict amounts. The others predict classes."""

@@ -79,6 +79,9 @@ class Differentiate:
         if "unit" in data:
             share = xp.astype(data["unit"] * share, state["w0"].dtype)
         loss, gradients = _differentiate(xp, self.net, state, data, batch, share)
+        if "l2" in scalars:
+            l2 = scalars["l2"] * batch.size / batch.rows
+            loss, gradients = _penalise(xp, self.net.layers(state), loss, gradients, l2, batch.rows)
         pairs = zip(self.net.names, flatten(gradients), strict=True)
         return Result(loss, {f"d.{name}": state[f"d.{name}"] + g for name, g in pairs})
 
@@ -137,7 +140,7 @@ def standardize(xp: Namespace, rows: Array, data: Arrays, name: str, dtype: obje
     if f"{name}.gain" in data:
         rows = xp.astype(rows, xp.float64, copy=False)
         rows = (rows - data[f"{name}.centre"]) * data[f"{name}.gain"]
-    return xp.astype(rows, dtype, copy=False)
+    return rows if rows.dtype == dtype else xp.astype(rows, dtype)
 
 
 def _examples(

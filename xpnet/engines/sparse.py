@@ -1,0 +1,81 @@
+"""Sparse inputs for the eager engine. They are outside the array API standard, but a step needs
+only two things of them: `x @ W` and `x.mT @ delta`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..devices import CPU, Device, to_host
+from ..model.types import Array
+
+
+class SparseRows(NamedTuple):
+    """The matrix `stored - offset`, where `stored` is a SciPy CSR array and `offset` one row."""
+
+    stored: Any
+    offset: np.ndarray | None = None
+
+    @classmethod
+    def scaled(
+        cls, matrix: Any, dtype: str, centre: np.ndarray | None, scale: np.ndarray | None
+    ) -> "SparseRows":
+        """`(matrix - centre) / scale`, in memory proportional to that of `matrix`."""
+        from scipy.sparse import csr_array
+
+        matrix = csr_array(matrix)
+        if centre is None or scale is None:
+            return cls(matrix.astype(dtype, copy=False))
+        if (far := far_from_zero(centre, scale)).any():
+            matrix = matrix - csr_array(np.ones((matrix.shape[0], 1))) @ csr_array(centre * far)
+        with np.errstate(over="ignore"):
+            values = (matrix.data / scale[0, matrix.indices]).astype(dtype, copy=False)
+        stored = csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+        return cls(stored, np.where(far, 0, centre / scale).astype(dtype))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.stored.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.stored.dtype
+
+    @property
+    def mT(self) -> "_Transposed":
+        return _Transposed(self)
+
+    def __matmul__(self, right: np.ndarray) -> np.ndarray:
+        product = self.stored @ right
+        if self.offset is not None:
+            product -= self.offset @ right
+        return product
+
+    def __sub__(self, other: "SparseRows") -> np.ndarray:
+        """Only `x - x`, by which a step looks for values that are not finite."""
+        return (self.stored.data - other.stored.data)[:, None]
+
+    def select(self, rows: slice | Array, device: Device) -> Array:
+        """Some of the rows. For any device but the CPU they are made dense, and sent there."""
+        if not isinstance(rows, slice):
+            stored = self.stored[to_host(rows)]
+        else:
+            stored = self.stored if rows == slice(0, self.shape[0]) else self.stored[rows]
+        if device == CPU:
+            return SparseRows(stored, self.offset)
+        return device.asarray(stored.toarray() - (0 if self.offset is None else self.offset))
+
+
+def far_from_zero(centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The columns that would lose digits if centred after a product. They have few zeros."""
+    return np.abs(centre) > 4 * scale
+
+
+class _Transposed(NamedTuple):
+    rows: SparseRows
+
+    def __matmul__(self, right: np.ndarray) -> np.ndarray:
+        stored, offset = self.rows
+        product = stored.T @ right
+        if offset is not None:
+            product -= offset.T * right.sum(axis=0)
+        return product
