@@ -2,7 +2,6 @@
 
 import copy
 import errno
-import hashlib
 import json
 import os
 import pickle
@@ -11,6 +10,7 @@ import stat
 import struct
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -185,9 +185,9 @@ def rewrite(path, change):
     change(description, arrays)
     text = json.dumps(description)
     parts = (name.encode() + arrays[name].tobytes() for name in sorted(arrays))
-    checksum = hashlib.sha256(text.encode() + b"".join(parts)).hexdigest()
+    checksum = str(zlib.crc32(text.encode() + b"".join(parts)))
     path.write_bytes(
-        safetensors.numpy.save(arrays, metadata | {"network": text, "sha256": checksum})
+        safetensors.numpy.save(arrays, metadata | {"network": text, "crc32": checksum})
     )
 
 
@@ -309,22 +309,27 @@ def test_a_failed_save_leaves_the_old_file_and_no_litter(path, monkeypatch, faul
     assert list(path.parent.iterdir()) == [path]
 
 
-KILLED_WHILE_WRITING = """
+SAVE_PAST_A_SIZE_LIMIT = """
 import resource, signal, sys, xpnet, xpnet.storage
 net = xpnet.Network((100, 100, 1))
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+try:
+    net.save(sys.argv[1])
+except OSError as error:
+    print(error.errno, error.filename, flush=True)
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 net.save(sys.argv[1])
 """
 
 
 @posix_only
-def test_a_kill_in_mid_write_leaves_the_old_file(path):
-    old = path.read_bytes()
-    process = subprocess.run([sys.executable, "-c", KILLED_WHILE_WRITING, path], check=False)
+def test_running_out_of_room_or_being_killed_in_mid_write_leaves_the_old_file(path):
+    old, command = path.read_bytes(), [sys.executable, "-c", SAVE_PAST_A_SIZE_LIMIT, path]
+    process = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert process.stdout == f"{errno.EFBIG} {path}\n"
     assert process.returncode == -signal.SIGXFSZ
-    assert [part.stat().st_size for part in path.parent.glob(".xpnet-*")] == [10_000]
+    assert len(list(path.parent.glob(".xpnet-*"))) == 1  # only the kill leaves its draft
     assert path.read_bytes() == old
 
 

@@ -1,9 +1,12 @@
 """Records in safetensors files: written atomically, and read with suspicion."""
 
-import hashlib
+import contextlib
 import json
 import os
-import shutil
+import re
+import tempfile
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +19,15 @@ from .records import Record, check_version, from_record, to_record
 def write(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
     version, description, arrays = to_record(checkpoint)
     text = json.dumps(description)
-    metadata = {"xpnet_format": str(version), "network": text, "sha256": _checksum(text, arrays)}
+    metadata = {"xpnet_format": str(version), "network": text, "crc32": _checksum(text, arrays)}
     try:
-        _replace(Path(path), safetensors.numpy.save(arrays, metadata))
-    except OSError as error:  # name the user's file, not the temporary one
+        with _replacing(Path(path)) as draft:
+            safetensors.numpy.save_file(arrays, draft, metadata)
+    except safetensors.SafetensorError as error:
+        if code := re.search(r"os error (\d+)", str(error)):  # a full disk, for instance
+            raise OSError(int(code[1]), os.strerror(int(code[1])), os.fspath(path)) from error
+        raise
+    except OSError as error:  # name the user's file, not the draft
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 
 
@@ -46,34 +54,31 @@ def _read_record(path: Path) -> Record:
     except safetensors.SafetensorError as error:
         raise ValueError(f"it is cut short, damaged or not a safetensors file ({error})") from error
     text = metadata.get("network", "")
-    if version < 1 or metadata.get("sha256") != _checksum(text, arrays):
+    if version < 1 or metadata.get("crc32") != _checksum(text, arrays):
         raise ValueError("it was altered or damaged: its checksum does not match")
     return Record(version, json.loads(text), arrays)
 
 
 def _checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(text.encode())
+    checksum = zlib.crc32(text.encode())
     for name, array in sorted(arrays.items()):
-        digest.update(name.encode())
-        digest.update(array.data)
-    return digest.hexdigest()
+        checksum = zlib.crc32(array.data, zlib.crc32(name.encode(), checksum))
+    return str(checksum)
 
 
-def _replace(path: Path, content: bytes) -> None:
-    """Put `content` at `path`, which at every moment holds all of the old file or of the new."""
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft to write, which takes the place of `path` only once it is all on the disk."""
     _check_regular(path)
     target = path.resolve()
-    temporary = target.with_name(f".xpnet-{os.urandom(8).hex()}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, temporary)
-            file.write(content)
-            file.flush()
+    with tempfile.TemporaryDirectory(prefix=".xpnet-", dir=target.parent) as folder:
+        (draft := Path(folder, "draft")).touch()  # safetensors would ignore the umask
+        mode = (target if target.exists() else draft).stat().st_mode
+        yield draft
+        with draft.open("r+b") as file:
             os.fsync(file.fileno())
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+        draft.chmod(mode)
+        draft.replace(target)
 
 
 def _check_regular(path: Path) -> None:
