@@ -4,8 +4,10 @@ from . import datasets
 from .devices import Device
 from .errors import DeviceError, DivergenceError
 from .history import History
-from .network import Network, fit_many, load
+from .many import fit_many
+from .network import Network, load
 from .optimizers import SGD, Adam
+from .perceptron import Perceptron
 from .schedules import CosineDecay, StepDecay
 
 __version__ = "0.1.0"
@@ -19,6 +21,7 @@ __all__ = [
     "DivergenceError",
     "History",
     "Network",
+    "Perceptron",
     "StepDecay",
     "datasets",
     "fit_many",

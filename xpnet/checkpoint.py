@@ -101,7 +101,7 @@ def count_parameters(sizes: Sequence[int]) -> int:
 
 def architecture(sizes: Sequence[int], activation: str, output: str | None) -> Architecture:
     """Check the settings that describe a network."""
-    if isinstance(sizes, str) or not np.iterable(sizes):
+    if isinstance(sizes, str | set | dict) or not np.iterable(sizes):
         raise TypeError(f"sizes must be a sequence such as (13, 16, 1), not {sizes!r}")
     sizes = tuple(check_count("each of sizes", size) for size in sizes)
     if len(sizes) < 2:
@@ -126,6 +126,8 @@ def create(
     rng = np.random.default_rng(None if seed is None else check_count("seed", seed, least=0))
     key = int(rng.integers(2**32))
     arrays = flatten(_random_layers(net, rng) if layers is None else layers)
+    if layers and max(np.abs(array).max() for array in arrays) > np.finfo(dtype).max:
+        raise ValueError(f'a weight is too large for {dtype}; pass dtype="float64"')
     state = {
         name: device.asarray(np.array(array, dtype, order="C"))
         for name, array in zip(net.names, arrays, strict=True)

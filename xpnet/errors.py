@@ -47,6 +47,6 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
 
 def check_flag(name: str, value: object) -> bool:
     """Return `value` as a bool. Text such as "no" is not one."""
-    if value not in (True, False):
+    if getattr(value, "ndim", 0) or value not in (True, False):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)

@@ -1,7 +1,6 @@
-"""`Network` and `fit_many`: the library as users see it."""
+"""`Network`: the library as users see it."""
 
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -10,13 +9,13 @@ import numpy as np
 
 from . import inference
 from .checkpoint import Checkpoint, architecture, create
-from .devices import CPU, Device, resolve
+from .devices import Device, resolve
 from .history import History
-from .inputs import read_examples
+from .inputs import read_examples, read_layers
+from .inspection import LayerValues, Summary, layer_values, summarise
 from .model.types import Array
 from .optimizers import Adam, Optimizer
 from .scaling import HostLayers, raw_weights
-from .tables import Table
 from .training import Options, Trainer, begin, learn_scalers, train
 
 Callback = Callable[["Network", History], object]
@@ -31,9 +30,10 @@ class Network:
         The inputs, each hidden layer's neurons, and the outputs: for instance (13, 16, 1).
     activation : {"relu", "tanh", "sigmoid", "identity"}
         For the hidden layers.
-    output : {"sigmoid", "softmax", "linear"}, optional
-        With cross-entropy for each column, cross-entropy over the columns, and half the squared
-        error as their losses. By default "sigmoid" for one output and "softmax" for more.
+    output : {"sigmoid", "softmax", "linear", "poisson"}, optional
+        Their losses are cross-entropy for each column, cross-entropy over the columns, half the
+        squared error and half the Poisson deviance. By default "sigmoid" for one output and
+        "softmax" for more.
     device : {"cpu", "cuda", "cuda:N", "auto"} or Device
     dtype : {"float32", "float64"}
     seed : int, optional
@@ -64,8 +64,8 @@ class Network:
         dtype: Any = "float32",
         seed: int | None = None,
     ) -> Self:
-        """Make a network from a copy of `[(W, b), ...]`, shaped (fan_in, fan_out) and (fan_out,)."""
-        layers = _read_layers(weights)
+        """Copy `[(W, b), ...]`, shaped (fan_in, fan_out) and (fan_out,), into a new network."""
+        layers = read_layers(weights)
         net = architecture([len(layers[0][0]), *(b.size for _, b in layers)], activation, output)
         return cls._from_checkpoint(create(net, dtype, resolve(device), seed, layers))
 
@@ -119,6 +119,10 @@ class Network:
         layers = raw_weights(point.host_layers(), point.x_scaler, point.y_scaler)
         return [(W, b[0]) for W, b in layers]
 
+    def summary(self) -> Summary:
+        """Return each layer's shapes and parameter count, as a table to print or display."""
+        return summarise(self._checkpoint)
+
     def to(self, device: str | Device) -> Self:
         """Return a copy of this network, training state included, on `device`."""
         return self._from_checkpoint(self._checkpoint.to(resolve(device)))
@@ -139,6 +143,10 @@ class Network:
     def predict(self, X: Any, *, engine: str = "auto") -> Array:
         """Return class codes or values: of shape (rows,), or with a column for each target."""
         return self._predictor(engine).predict(X)
+
+    def layer_values(self, X: Any) -> list[LayerValues]:
+        """Return `(pre_activation, activation)` for each layer, the output layer included."""
+        return layer_values(self._checkpoint, X)
 
     def loss(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the loss, summed over each row's outputs and averaged over the rows."""
@@ -179,7 +187,7 @@ class Network:
         X : array, list of rows or data frame, of shape (rows, inputs)
         y : of shape (rows,) or (rows, outputs)
             Labels from 0 to 1 for "sigmoid", class codes or rows of probabilities for "softmax",
-            and any numbers for "linear".
+            any numbers for "linear", and none below 0 for "poisson".
         epochs, batch_size : int
             The last batch of an epoch may be short.
         optimizer : SGD or Adam, optional
@@ -217,7 +225,7 @@ class Network:
             epochs, batch_size, patience, shuffle, standardize, dropout, l2, engine, tf32, progress
         )
         data = (X, y, sample_weight)
-        (trainer,) = _fit([self], data, validation, [optimizer], options, callback)
+        (trainer,) = run_fit([self], data, validation, [optimizer], options, callback)
         if trainer.history.diverged:
             raise trainer.divergence()
         return trainer.history
@@ -243,37 +251,7 @@ def load(path: str | os.PathLike[str], device: str | Device = "cpu") -> Network:
     return Network._from_checkpoint(storage.read(path).to(place))
 
 
-def fit_many(
-    networks: Sequence[Network],
-    X: Any,
-    y: Any,
-    *,
-    optimizer: Optimizer | Sequence[Optimizer] | None = None,
-    validation: Sequence[Any] | None = None,
-    sample_weight: Any = None,
-    callback: Callback | None = None,
-    **options: Any,
-) -> list[History]:
-    """Train networks of one shape together, on one copy of the data.
-
-    Takes the keywords of `Network.fit`, and `optimizer` may be a list with one for each network.
-    Each network ends as `fit` would have left it, to rounding. One that diverges keeps its last
-    finite weights and has `diverged` set in its history; there is a warning, and the rest go on.
-    """
-    networks = list(networks)
-    _check_alike(networks)
-    optimizers = optimizer if isinstance(optimizer, Sequence) else [optimizer] * len(networks)
-    if len(optimizers) != len(networks):
-        raise ValueError(f"there are {len(networks)} networks but {len(optimizers)} optimizers")
-    data = (X, y, sample_weight)
-    trainers = _fit(networks, data, validation, optimizers, Options(**options), callback)
-    if diverged := [place for place, t in enumerate(trainers) if t.history.diverged]:
-        message = f"Networks {diverged} diverged. The first: {trainers[diverged[0]].divergence()}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return [trainer.history for trainer in trainers]
-
-
-def _fit(
+def run_fit(
     networks: Sequence[Network],
     data: tuple[Any, Any, Any],
     validation: Sequence[Any] | None,
@@ -281,6 +259,7 @@ def _fit(
     options: Options,
     callback: Callback | None,
 ) -> list[Trainer]:
+    """Check and read `(X, y, sample_weight)` once, and only then train each network on it."""
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of (network, history), not {callback!r}")
     if validation is not None and (
@@ -288,7 +267,7 @@ def _fit(
     ):
         raise TypeError("validation must be (X, y) or (X, y, sample_weight)")
     points = [network._checkpoint for network in networks]
-    reader = next((point for point in points if point.x_columns), points[0])
+    reader = replace(points[0], **_known_columns(points))
     examples, held_out = read_examples(reader, *data), None
     if validation is not None:
         names = reader.x_columns or examples.x_columns, reader.y_columns or examples.y_columns
@@ -307,6 +286,17 @@ def _fit(
     return trainers
 
 
+def _known_columns(checkpoints: Sequence[Checkpoint]) -> dict[str, Any]:
+    """The column names of whichever networks have them. All will read one copy of the data."""
+    known = {}
+    for field in ("x_columns", "y_columns"):
+        names = {getattr(checkpoint, field) for checkpoint in checkpoints} - {None}
+        if len(names) > 1:
+            raise ValueError("the networks were trained on different columns, or in another order")
+        known[field] = names.pop() if names else None
+    return known
+
+
 def _follow(network: Network, callback: Callback | None) -> Callable[[Trainer], None]:
     """Keep `network` at its trainer's last good epoch, and let `callback` see it."""
 
@@ -317,42 +307,3 @@ def _follow(network: Network, callback: Callback | None) -> Callable[[Trainer], 
             trainer.stopped |= answer is True or answer is np.True_
 
     return on_progress
-
-
-def _check_alike(networks: list[Network]) -> None:
-    if not all(isinstance(network, Network) for network in networks):
-        raise TypeError("networks must be a list of xpnet.Network")
-    if not networks:
-        raise ValueError("networks is empty")
-    if len(set(networks)) < len(networks):
-        raise ValueError("networks holds the same network twice")
-    for place, network in enumerate(networks):
-        if repr(network) != repr(networks[0]):
-            raise ValueError(f"network {place} is {network}, but network 0 is {networks[0]}")
-    if len({network._checkpoint.x_columns for network in networks} - {None}) > 1:
-        raise ValueError("the networks were trained on different columns")
-
-
-def _read_layers(weights: Sequence[tuple[Any, Any]]) -> HostLayers:
-    layers: HostLayers = []
-    for depth, layer in enumerate(weights):
-        if not isinstance(layer, tuple | list) or len(layer) != 2:
-            raise TypeError(f"weights must be a list of (W, b) pairs, but item {depth} is not one")
-        tables = Table(layer[0], f"W of layer {depth}"), Table(layer[1], f"b of layer {depth}")
-        W, b = (table.matrix(CPU) for table in tables)
-        if (tables[0].ndim, tables[1].ndim) != (2, 1) or len(b) != W.shape[1]:
-            shapes = " and ".join(str(table.shape[: table.ndim]) for table in tables)
-            raise ValueError(
-                f"layer {depth} needs shapes (fan_in, fan_out) and (fan_out,), not {shapes}"
-            )
-        if layers and len(W) != layers[-1][1].size:
-            raise ValueError(
-                f"layer {depth} takes {len(W)} inputs, but layer {depth - 1} has "
-                f"{layers[-1][1].size} outputs"
-            )
-        tables[0].check_finite(W)
-        tables[1].check_finite(b)
-        layers.append((W, b.T))
-    if not layers:
-        raise ValueError("weights is empty: a network needs at least one (W, b) pair")
-    return layers

@@ -6,7 +6,6 @@ a time, so it never needs more memory than its result.
 
 import mmap
 import sys
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .devices import CPU, Device, device_of, to_host
+from .frames import FRAMES, column_names, library
 from .model.types import Array
 
 BLOCK = 2**20
@@ -37,11 +37,11 @@ class Table:
     """
 
     def __init__(self, data: Any, name: str) -> None:
-        self.name = name
-        self.columns: tuple[str, ...] | None = None
-        self.origin = CPU
+        data = _join_rows(data)
+        self.name, self.origin = name, CPU
         self._order: list[int] | None = None
-        if _library(data) in ("pandas", "polars", "cudf"):
+        self._is_frame = library(data) in FRAMES
+        if self._is_frame:
             self._data = self._from_frame(data)
         else:
             self._data = _as_array(data, name)
@@ -53,6 +53,7 @@ class Table:
             if self.ndim == 1:
                 self._data = self._data[:, None]
         self.shape: tuple[int, int] = self._data.shape
+        self.columns = column_names(data)
         if 0 in self.shape:
             raise ValueError(f"{name} is empty: it has shape {self.shape[: self.ndim]}")
 
@@ -76,7 +77,10 @@ class Table:
 
         Blocks are sized for rows of `width` elements, by default the table's own.
         """
-        size = max(64, BLOCK // (width or self.shape[1]))
+        size = BLOCK // (width or self.shape[1])
+        if self._is_frame:  # each block costs a call for each column, so a wide frame gets few
+            size = max(size, min(8 * size, 8192))
+        size = max(size, 64)
         for start in range(0, self.shape[0], size):
             yield start, device.asarray(self._convert(start, min(start + size, self.shape[0])))
 
@@ -88,9 +92,10 @@ class Table:
             return device.asarray(self._convert(0, self.shape[0]))
         if device == CPU and _is_mapped(self._data):
             return self._spill()
-        device.require_memory(
-            4 * self.shape[0] * self.shape[1], self.name, "Fit it in parts, or map it from a file."
-        )
+        size = self.shape[0] * self.shape[1] * np.dtype(self._float()).itemsize
+        device.require_memory(size, self.name, "Fit it in parts, or map it from a file.")
+        if device == CPU and size <= BLOCK:
+            return self._convert(0, self.shape[0])
         with device.active():
             for start, block in self.blocks(device):
                 if start == 0:
@@ -100,7 +105,7 @@ class Table:
 
     def is_ready(self, device: Device) -> bool:
         """Whether `matrix` would return the data itself."""
-        if self.columns is not None or self.origin != device or _library(self._data) in _FRAMES:
+        if self._order is not None or self.origin != device:
             return False
         if device.kind == "cuda":
             return self._data.dtype in _FLOATS and self._data.flags.c_contiguous
@@ -121,43 +126,27 @@ class Table:
 
     def _from_frame(self, data: Any) -> Any:
         self.ndim = len(data.shape)
-        frame = data.to_frame() if self.ndim == 1 else data
-        if self.ndim == 2:
-            self.columns = tuple(map(str, list(frame.columns)))
-        if _library(frame) == "cudf":
-            array = frame.to_cupy(dtype="float64", na_value=np.nan)
-            self.origin = device_of(array)
-            return array
-        dtypes = list(frame.dtypes)
-        for dtype in dict.fromkeys(dtypes):
-            if not _holds_numbers(dtype):
-                for place in (place for place, other in enumerate(dtypes) if other == dtype):
-                    column = frame.iloc[:, place] if hasattr(frame, "iloc") else frame[:, place]
-                    label = f"column {self.columns[place]!r} of " if self.columns else ""
-                    _as_array(column.to_numpy(), label + self.name)
-        self._narrow = all(str(dtype).lower() == "float32" for dtype in set(dtypes))
+        frame = FRAMES[library(data)](data.to_frame() if self.ndim == 1 else data)
+        for place, values in frame.doubtful_columns():
+            label = f"column {str(data.columns[place])!r} of " if self.ndim == 2 else ""
+            column = Table(values, label + self.name)
+            if column.ndim != 1:
+                raise TypeError(f"{column.name} holds several values in each row")
+            column.check_finite(column.matrix(CPU))
         return frame
 
     def _convert(self, start: int, stop: int) -> Array:
-        data, library = self._data, _library(self._data)
-        if library in _FRAMES:
-            dtype = np.float32 if self._narrow else np.float64
-            if library == "pandas":
-                rows = data if stop - start == self.shape[0] else data.iloc[start:stop]
-                block = rows.to_numpy(dtype=dtype, na_value=np.nan)
-            else:
-                polars = sys.modules["polars"]
-                wide = polars.Float32 if self._narrow else polars.Float64
-                block = data[start:stop].cast(wide).to_numpy()
-        elif self.origin.kind in ("cpu", "cuda"):
-            block = data[start:stop]
-            dtype = np.float32 if np.can_cast(block.dtype, np.float32) else np.float64
-        else:
-            return Table(to_host(data[start:stop, ...]), self.name).matrix(CPU)
+        if self.origin.kind not in ("cpu", "cuda"):
+            return Table(to_host(self._data[start:stop, ...]), self.name).matrix(CPU)
+        block, dtype = self._data[start:stop], self._float()
         with self.origin.active():
             block = block if self._order is None else block[:, self._order]
             unaligned = self.origin == CPU and not block.flags.aligned
             return block.astype(dtype, order="C", copy=unaligned)
+
+    def _float(self) -> type[np.floating]:
+        """The narrower float that holds these NumPy or CuPy values exactly."""
+        return np.float32 if np.can_cast(self._data.dtype, np.float32) else np.float64
 
     def _spill(self) -> np.ndarray:
         """Convert a memory map into a temporary file, since it may be larger than memory."""
@@ -168,9 +157,6 @@ class Table:
                 file.write(block.data)
             file.flush()
             return np.asarray(np.memmap(file, block.dtype, "r", shape=self.shape))
-
-
-_FRAMES = ("pandas", "polars")
 
 
 def is_plain(data: object) -> bool:
@@ -197,23 +183,20 @@ def find(matrix: Array, test: Any) -> tuple[int, int, float] | None:
     return None
 
 
-def _library(data: object) -> str:
-    """The package that a data frame or series comes from, also if users have subclassed it."""
-    if not hasattr(data, "to_numpy"):
-        return ""
-    packages = [cls.__module__.partition(".")[0] for cls in type(data).__mro__]
-    return next((name for name in packages if name in ("pandas", "polars", "cudf")), "")
-
-
-def _holds_numbers(dtype: Any) -> bool:
-    """Whether a pandas or polars dtype is surely one of real numbers."""
-    if hasattr(dtype, "is_numeric"):
-        return dtype.is_numeric() or str(dtype) == "Boolean"
-    return dtype.kind in "biuf"
+def _join_rows(data: Any) -> Any:
+    """Keep the names or masks of a list's rows, which NumPy would drop."""
+    if isinstance(data, list | tuple) and data:
+        if library(data[0]) == "pandas" and data[0].ndim == 1:
+            return sys.modules["pandas"].DataFrame(list(data))
+        if any(kind.__name__ == "MaskedArray" for kind in set(map(type, data))):
+            return np.ma.stack(data)
+    return data
 
 
 def _as_array(data: Any, name: str) -> Array:
     """`data` as an array of real numbers, left on its device."""
+    if library(data) == "cudf":
+        return data.to_cupy(dtype="float64", na_value=np.nan)
     if hasattr(data, "detach"):  # PyTorch exports nothing that requires a gradient
         data = data.detach()
     if hasattr(data, "tocsr"):
@@ -234,17 +217,19 @@ def _as_array(data: Any, name: str) -> Array:
 
 
 def _as_host_array(data: Any, name: str) -> np.ndarray:
-    if data is None:
-        raise TypeError(f"{name} must be an array, a list of rows or a data frame, not None")
     if hasattr(data, "mask") and np.ma.is_masked(data):
         place = tuple(map(int, np.argwhere(np.ma.getmaskarray(data))[0]))
         raise ValueError(f"{name} has a masked value at {place}; fill it or drop its row")
     try:
-        with warnings.catch_warnings(action="ignore"):  # a masked element becomes NaN
-            array = np.asarray(data)
+        array = np.asarray(data)
     except ValueError as error:
         raise ValueError(f"the rows of {name} differ in length ({error})") from error
-    return _from_objects(array, name) if array.dtype == object else array
+    if array.dtype != object:
+        return array
+    if array.ndim == 0:
+        kind = type(data).__name__
+        raise TypeError(f"{name} must be an array, a list of rows or a data frame, not {kind}")
+    return _from_objects(array, name)
 
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
@@ -255,6 +240,10 @@ def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
         raise TypeError(f"{name} holds text, such as {text[:40]!r}; encode it as numbers")
     if any(issubclass(kind, complex | np.complexfloating) for kind in kinds):
         raise TypeError(f"{name} holds complex numbers, not real numbers")
+    if any(issubclass(kind, np.datetime64 | np.timedelta64) for kind in kinds):
+        raise TypeError(f"{name} holds dates or durations, not real numbers")
+    if any(kind.__name__ == "NAType" for kind in kinds):
+        array = np.where(sys.modules["pandas"].isna(array), np.nan, array)
     try:
         return array.astype(np.float64)
     except (TypeError, ValueError, OverflowError) as error:

@@ -1,0 +1,70 @@
+"""Data frames: their column names, and their rows as floats. No frame library is imported here."""
+
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+
+class PandasFrame:
+    """A pandas frame, which slices to a float matrix with NaN for each missing value."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.shape = frame, frame.shape
+        self.dtypes = frame.dtypes.tolist()
+        self.dtype = np.float32 if set(self.dtypes) == {np.dtype(np.float32)} else np.float64
+
+    def doubtful_columns(self) -> Iterator[tuple[int, np.ndarray]]:
+        """The place and values of each column whose dtype does not promise real numbers."""
+        for place, dtype in enumerate(self.dtypes):
+            if dtype.kind not in "biuf":
+                yield place, self.frame.iloc[:, place].to_numpy()
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        part = self.frame if rows == slice(0, self.shape[0]) else self.frame.iloc[rows]
+        return part.to_numpy(dtype=self.dtype, na_value=np.nan)
+
+
+class PolarsFrame:
+    """The same for polars."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.shape, self.polars = frame, frame.shape, sys.modules["polars"]
+        kinds = {kind.__name__ for kind in set(map(type, frame.dtypes))}
+        self.dtype = np.float32 if kinds == {"Float32"} else np.float64
+        self.plain = kinds <= {"Float64", "Float32", "Int64", "Int32", "Int16", "Int8", "Boolean"}
+        """Whether polars finds an exact common type by itself, which is quicker than a cast."""
+
+    def doubtful_columns(self) -> Iterator[tuple[int, np.ndarray]]:
+        for place, dtype in enumerate(() if self.plain else self.frame.dtypes):
+            if not (dtype.is_numeric() or dtype == self.polars.Boolean):
+                yield place, self.frame[:, place].to_numpy()
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        part = self.frame[rows]
+        return (part if self.plain else part.cast(self.polars.Float64)).to_numpy()
+
+
+FRAMES: dict[str, type[PandasFrame | PolarsFrame]] = {"pandas": PandasFrame, "polars": PolarsFrame}
+
+
+def library(data: object) -> str:
+    """The package that a data frame or series comes from, also if users have subclassed it."""
+    return _library(data.__class__) if hasattr(data, "to_numpy") else ""
+
+
+@functools.lru_cache(maxsize=64)
+def _library(cls: type) -> str:
+    packages = [base.__module__.partition(".")[0] for base in cls.__mro__]
+    return next((name for name in packages if name in (*FRAMES, "cudf")), "")
+
+
+def column_names(data: Any) -> tuple[str, ...] | None:
+    """The names of any library's table, as text. Arrow's `columns` are the values, not names."""
+    for attribute in ("column_names", "columns"):
+        if hasattr(type(data), attribute):
+            names = getattr(data, attribute)
+            return tuple(map(str, names.tolist() if hasattr(names, "tolist") else names))
+    return None
