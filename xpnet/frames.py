@@ -50,7 +50,7 @@ class PolarsFrame:
 FRAMES: dict[str, type[PandasFrame | PolarsFrame]] = {"pandas": PandasFrame, "polars": PolarsFrame}
 
 
-def library(data: object) -> str:
+def library(data: Any) -> str:
     """The package that a data frame or series comes from, also if users have subclassed it."""
     return _library(data.__class__) if hasattr(data, "to_numpy") else ""
 

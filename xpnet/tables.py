@@ -61,9 +61,9 @@ class Table:
         """Put a data frame's columns in the order of `columns`."""
         if columns is None or self.columns is None or self.columns == columns:
             return
-        if max(Counter(columns).values()) > 1 or Counter(self.columns) != Counter(columns):
-            missing = [name for name in columns if name not in self.columns]
-            unknown = [name for name in self.columns if name not in columns]
+        wanted, given = Counter(columns), Counter(self.columns)
+        if len(wanted) < len(columns) or given != wanted:
+            missing, unknown = list(wanted - given), list(given - wanted)
             detail = f"missing {missing[:8]}, unknown {unknown[:8]}"
             raise ValueError(
                 f"the columns of {self.name} are not those that the network was trained on: "
