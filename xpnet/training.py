@@ -138,7 +138,7 @@ class Trainer:
         history, epochs = self.history, len(outcome.totals)
         history.engine, history.path = outcome.engine, outcome.path
         if not (outcome.finite and np.isfinite(outcome.totals).all()):
-            # Jobs are deterministic, so going back and taking single epochs finds the last good one.
+            # Jobs are deterministic, so a rerun in single epochs finds the last good one.
             self.every_epoch = True
             self.stopped = history.diverged = epochs == 1
             return

@@ -1,0 +1,351 @@
+"""What `MLPClassifier` and `MLPRegressor` share: one call's way from arrays to attributes."""
+
+import warnings
+import zlib
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn import neural_network
+from sklearn.base import BaseEstimator, _fit_context
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from ..checkpoint import Checkpoint, architecture
+from ..devices import Device, resolve
+from ..model.steps import Architecture
+from ..tables import is_plain
+from . import draws
+from .data import Rows, place_inputs
+from .descent import Course, Descent
+from .lbfgs import Lbfgs
+from .solver import TINY_EPOCH, Problem
+from .tally import Tally, measure, rescale
+from .validation import Validation, hold_out
+from .weights import Weights, with_layers
+
+OUTPUTS = {"logistic": "sigmoid", "softmax": "softmax", "identity": "linear", "exp": "poisson"}
+"""The model's name for each `out_activation_`."""
+
+_DTYPES = (np.float64, np.float32)
+_MEMORY = ("_weights", "_tally", "_course", "_shuffles", "_split_state", "_digest", "_class_totals")
+
+
+def _editable(name: str) -> property:
+    def get(self: "BaseMLP") -> list[np.ndarray]:
+        if name not in (shown := self._weights.show()):
+            raise AttributeError(f"{type(self).__name__} has no {name} until it is fitted")
+        return shown[name]
+
+    def assign(self: "BaseMLP", arrays: list[np.ndarray]) -> None:
+        self._weights = self._weights.assign(name, arrays)
+
+    return property(get, assign, doc="One array for each layer, in raw units. Edits take effect.")
+
+
+class BaseMLP(BaseEstimator, ABC):
+    """A call that fails changes nothing. One that is interrupted keeps its finished epochs."""
+
+    _parameter_constraints: ClassVar[dict] = {
+        **neural_network.MLPClassifier._parameter_constraints,
+        "device": [str, Device],
+        "dropout": [Interval(Real, 0, 1, closed="left")],
+        "standardize": ["boolean"],
+    }
+
+    # What a call leaves for the next, with its values before the first. They are in `_MEMORY`.
+    _weights = Weights()
+    _tally = Tally()
+    _course = Course()
+    _shuffles: draws.Shuffles | None = None
+    _split_state: dict | None = None
+    _digest: int | None = None
+
+    coefs_ = _editable("coefs_")
+    intercepts_ = _editable("intercepts_")
+
+    @abstractmethod
+    def _start_targets(self, y: Any, fresh: bool, stream: bool) -> None:
+        """Set `out_activation_` and `n_outputs_` for `y`, or check it against what is known."""
+
+    @abstractmethod
+    def _encode(self, y: Any, name: str) -> np.ndarray:
+        """`y` as the network's target."""
+
+    def _weigh(self, rows: Rows, learn: bool, stream: bool = False) -> Rows:
+        """`rows` with their weights in the loss. Only training rows are to `learn` from."""
+        return rows._replace(weight=rows.sample_weight)
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train from new weights, or with `warm_start` from the present ones.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : of shape (n_samples,), optional
+        X_val, y_val, sample_weight_val : optional
+            Rows to measure after each iteration. `early_stopping` watches them, and then holds
+            out none of `X`.
+
+        Raises
+        ------
+        xpnet.DivergenceError
+            If the loss explodes. It is a `ValueError`.
+        """
+        return self._fit((X, y, sample_weight), (X_val, y_val, sample_weight_val))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._weights.exist
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _has_stochastic_solver(self) -> bool:
+        if self.solver == "lbfgs":
+            raise AttributeError('partial_fit needs solver="sgd" or "adam", not "lbfgs"')
+        return True
+
+    def _fit(self, data: tuple, validation: tuple | None, **known: Any) -> Self:
+        """Fit to `(X, y, weight)`. `partial_fit` passes None for `validation`, and `fit` never."""
+        before, solver = dict(vars(self)), None
+        try:
+            vars(self).update(known)
+            solver = self._prepare(data, validation)
+            if solver:
+                solver.solve()
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and solver and solver.solution.losses:
+                self._keep(solver)
+            else:
+                self.__dict__ = before
+            raise
+        if solver:
+            self._keep(solver)
+            if solver.solution.warning:
+                warnings.warn(solver.solution.warning, ConvergenceWarning, stacklevel=4)
+        return self
+
+    def _prepare(self, data: tuple, validation: tuple | None) -> Descent | Lbfgs | None:
+        """Check the data, and bring the weights and the scaling to where a solver takes over."""
+        stream = validation is None
+        fresh = not (self._weights.exist and (stream or self.warm_start))
+        if fresh and not stream:
+            for name in [name for name in vars(self) if name.endswith("_") or name in _MEMORY]:
+                delattr(self, name)
+        X, y, weight = self._check_rows(*data, reset=fresh, stream=stream)
+        self._start_targets(y, fresh, stream)
+        sizes = (X.shape[1], *self._hidden_sizes(), self.n_outputs_)
+        net = architecture(sizes, self._activation, OUTPUTS[self.out_activation_])
+        rng = check_random_state(self.random_state) if fresh else None
+        point = self._start(net, X.dtype.name, rng)
+
+        rows = Rows(place_inputs(X, point.device), self._encode(y, "y"), weight)
+        held = self._read_validation(*validation, point.device) if validation else None
+        rows = self._weigh(rows, learn=True, stream=stream)
+        if not rows.total:
+            if stream and not fresh:
+                return None
+            raise ValueError("The weights must contain at least one non-zero number.")
+        if held is not None:
+            held = self._weigh(held, learn=False)
+        elif self.early_stopping and not stream and self.solver != "lbfgs":
+            rows, held = self._split(rows, point, rng)
+        point = self._count_in(rows, point, fresh, stream)
+
+        mean_weight = self._tally.mean_weight
+        problem = Problem(
+            point,
+            rows.examples(point, mean_weight),
+            held and Validation.of(held, point),
+            l2=self.alpha / mean_weight,
+            iterations=1 if stream else self.max_iter,
+        )
+        if self.solver != "lbfgs":
+            return self._descent(problem, rows.y, rng, stream)
+        if self.dropout:
+            raise ValueError(
+                'dropout needs solver="sgd" or "adam": L-BFGS cannot follow a noisy loss'
+            )
+        return Lbfgs(self, problem)
+
+    def _check_rows(
+        self, X: Any, y: Any, weight: Any, reset: bool = False, stream: bool = False
+    ) -> tuple[Any, Any, np.ndarray | None]:
+        """scikit-learn's checks, which take longer than a small chunk, unless they must pass."""
+        plain_y = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biufU"
+        if reset or not (plain_y and self._is_plain(X) and len(X) == len(y) and _finite(X, y)):
+            X, y = validate_data(
+                self, X, y, accept_sparse="csr", multi_output=True, dtype=_DTYPES, reset=reset
+            )
+            if y.ndim == 2 and y.shape[1] == 1:
+                y = column_or_1d(y.toarray() if issparse(y) else y, warn=True)
+        if weight is not None:
+            weight = _check_sample_weight(
+                weight, X, dtype=np.float64, ensure_non_negative=True, allow_all_zero_weights=stream
+            )
+        return X, y, weight
+
+    def _is_plain(self, X: Any) -> bool:
+        known = vars(self)
+        return (
+            is_plain(X)
+            and X.shape[1] == known.get("n_features_in_")
+            and len(X) > 0
+            and "feature_names_in_" not in known
+        )
+
+    def _read_validation(self, X: Any, y: Any, weight: Any, device: Device) -> Rows | None:
+        if X is None and y is None and weight is None:
+            return None
+        if X is None or y is None:
+            raise ValueError("validation needs both X_val and y_val")
+        try:
+            X, y, weight = self._check_rows(X, y, weight)
+        except ValueError as error:
+            raise ValueError(f"X_val, y_val or sample_weight_val: {error}") from error
+        return Rows(place_inputs(X, device), self._encode(y, "y_val"), weight)
+
+    @property
+    def _activation(self) -> str:
+        return "sigmoid" if self.activation == "logistic" else self.activation
+
+    def _hidden_sizes(self) -> list[int]:
+        sizes = self.hidden_layer_sizes
+        sizes = list(sizes) if np.iterable(sizes) else [sizes]
+        if any(isinstance(size, Real) and size <= 0 for size in sizes):
+            raise ValueError(f"hidden_layer_sizes must be > 0, got {sizes}.")
+        return sizes
+
+    def _start(
+        self, net: Architecture, dtype: str, rng: np.random.RandomState | None
+    ) -> Checkpoint:
+        """New weights if there is `rng`, or else the present ones. L-BFGS works in float64."""
+        device, wide = resolve(self.device), self.solver == "lbfgs"
+        if rng is not None:
+            return draws.initial(net, "float64" if wide else dtype, device, rng)
+        point = self._weights.current(net.activation, net.output, self.device)
+        if point.net.sizes != net.sizes:
+            raise ValueError(
+                f"The weights have layer sizes {point.net.sizes}, but the data and "
+                f"hidden_layer_sizes need {net.sizes}. Fit anew, with warm_start=False."
+            )
+        if wide and point.dtype != "float64":
+            point = with_layers(replace(point, dtype="float64"), point.host_layers())
+        return point if point.device == device else point.to(device)
+
+    def _split(
+        self, rows: Rows, point: Checkpoint, rng: np.random.RandomState | None
+    ) -> tuple[Rows, Rows]:
+        """Hold rows out. A warm start repeats the draw, lest it validate on rows it has learnt."""
+        if self._split_state is None:
+            rng = rng or check_random_state(self.random_state)
+            self._split_state = rng.get_state(legacy=False)
+        else:
+            rng = draws.resume(self._split_state)
+        kept, held = hold_out(point.net.output, rows.y, rows.weight, self.validation_fraction, rng)
+        return rows._replace(visited=kept), rows.take(held, point.device)
+
+    def _count_in(self, rows: Rows, point: Checkpoint, fresh: bool, stream: bool) -> Checkpoint:
+        """Add the rows to the tally, and let the scaling follow it."""
+        before, scaled = self._tally, self.standardize if fresh else point.x_scaler is not None
+        found = measure(point, rows) if scaled else (None, None)
+        tally = before.add(rows.count, rows.total, *found, whole=not stream)
+        if self._weights.edited:
+            tally = tally._replace(settled=True)
+        self._tally = tally if stream else tally._replace(settled=True)
+        return rescale(point, before, tally) if scaled else point
+
+    def _descent(
+        self, problem: Problem, y: np.ndarray, rng: np.random.RandomState | None, stream: bool
+    ) -> Descent:
+        """The stopping rule carries on only where it would compare like with like."""
+        start, course = problem.start, replace(self._course, converged=False)
+        if start.x_scaler is None and self._shuffles is None:
+            self._shuffles = draws.Shuffles(rng or check_random_state(self.random_state))
+        early = self.early_stopping and not stream
+        digest = None if stream else zlib.crc32(y.data, int(early))
+        same = stream or digest == self._digest
+        watched_validation = vars(self).get("best_loss_", 0) is None
+        if self._course.converged or not same or early != watched_validation:
+            course = Course(course.rows)
+        if start is not self._weights.checkpoint or self._weights.edited:
+            course.ahead = None
+        if early and rng is None:
+            assert problem.validation is not None
+            course.best = problem.loss(start, problem.validation.examples)
+        self._digest = digest
+        return Descent(self, problem, course, self._shuffles, stream)
+
+    def _keep(self, solver: Descent | Lbfgs) -> None:
+        """Publish what a solver has found."""
+        solution, known, net = solver.solution, vars(self), solver.solution.checkpoint.net
+        first = "loss_curve_" not in known
+        self._weights = Weights(solution.checkpoint, solver.problem.engine, self.device)
+        self.n_layers_ = len(net.sizes)
+        self.n_iter_, self.loss_ = len(solution.losses), solution.losses[-1]
+        known.setdefault("loss_curve_", []).extend(solution.losses)
+        self._extend("validation_loss_curve_", solution.validation_losses)
+        self._extend("validation_scores_", solution.validation_scores)
+        if solution.validation_scores or first:
+            self.best_validation_score_ = max(self.validation_scores_ or [], default=None)
+        if isinstance(solver, Lbfgs):
+            self._course, self.best_loss_ = Course(self._course.rows), self.loss_
+        else:
+            self._course = solver.course
+            self.best_loss_ = None if solver.early else solver.course.best
+            if self._shuffles and first and not (solver.stream or self.warm_start):
+                self._shuffles.shrink()
+        self.t_ = self._course.rows
+
+    def _extend(self, name: str, values: list[float]) -> None:
+        """Lengthen a curve that is None for as long as it is empty."""
+        curve = getattr(self, name, None)
+        setattr(self, name, (curve or []) + values if values else curve)
+
+    def _infer(self, X: Any, method: str) -> np.ndarray:
+        """Call `forward` or `predict` of the predictor that suits `X`."""
+        if not self._weights.exist:
+            check_is_fitted(self)
+        if not self._is_plain(X):
+            X = validate_data(self, X, accept_sparse="csr", reset=False)
+        weights = self._weights
+        point = weights.current(self._activation, OUTPUTS[self.out_activation_], self.device)
+        engine = weights.engine if X.shape[0] * point.n_parameters < 8 * TINY_EPOCH else "auto"
+        try:
+            result = getattr(weights.predictor("sparse" if issparse(X) else engine), method)(X)
+        except ValueError:
+            validate_data(self, X, accept_sparse="csr", reset=False)  # for its words
+            raise
+        if result.dtype.kind == "f":
+            return result.astype(_result_type(point, X.dtype), copy=False)
+        return result
+
+
+def _finite(X: np.ndarray, y: np.ndarray) -> bool:
+    return bool(np.isfinite(X).all() and (y.dtype.kind != "f" or np.isfinite(y).all()))
+
+
+def _result_type(point: Checkpoint, dtype: np.dtype) -> np.dtype:
+    """That of the inputs times the weights, unless float32 would blur a target far from zero."""
+    dtype, y = np.promote_types(dtype, point.dtype), point.y_scaler
+    if dtype == np.float32 and not (y and (np.abs(y.centre) > 1e3 * y.scale).any()):
+        return dtype
+    return np.dtype(np.float64)

@@ -1,0 +1,77 @@
+"""What the estimators hand to a solver, and what they get back."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import inference
+from ..checkpoint import Checkpoint
+from ..devices import to_host
+from ..errors import DivergenceError
+from ..inputs import Examples
+from ..model.outputs import QUANTITIES
+from .validation import Validation
+
+TINY_EPOCH, TINY_FIT = 2 * 10**5, 10**8
+"""Rows times parameters, in an epoch and in all, below which a fit ends before a compiler would."""
+
+EXPLOSION = 1e6
+"""How many times its starting value a loss may end at, before that counts as divergence."""
+
+
+class Problem(NamedTuple):
+    """One call's work."""
+
+    start: Checkpoint
+    examples: Examples
+    validation: Validation | None
+    l2: float
+    """`alpha` over the rows' mean weight."""
+    iterations: int
+
+    @property
+    def unit(self) -> float:
+        """scikit-learn reports the squared error's mean over the outputs, and others' sum."""
+        return 1 / self.start.net.sizes[-1] if self.start.net.output == "linear" else 1.0
+
+    @property
+    def engine(self) -> str:
+        work = self.examples.rows * self.start.n_parameters
+        tiny = work < TINY_EPOCH and (self.start.epochs + self.iterations) * TINY_EPOCH < TINY_FIT
+        return "eager" if tiny or self.examples.sparse else "auto"
+
+    def loss(self, point: Checkpoint, examples: Examples) -> float:
+        """The loss as the curves report it, less the penalty."""
+        return self.unit * inference.loss(point, examples, raw=False)
+
+    def has_exploded(self, examples: Examples, loss: float) -> bool:
+        """Whether `loss`, though finite, is vastly above that of the start and of predicting 0."""
+        if loss < EXPLOSION:
+            return False
+        point, idle = self.start, 0.0
+        if point.net.output in QUANTITIES and point.y_scaler is None:
+            idle = float(np.square(to_host(examples.y), dtype=np.float64).mean())
+        return loss > EXPLOSION * max(idle, self.loss(point, examples), self.l2, 1)
+
+
+@dataclass
+class Solution:
+    """How far a solver has come. It is valid after every iteration."""
+
+    checkpoint: Checkpoint
+    losses: list[float] = field(default_factory=list)
+    validation_losses: list[float] = field(default_factory=list)
+    validation_scores: list[float] = field(default_factory=list)
+    warning: str = ""
+    """Why it has not converged."""
+
+
+def divergence(point: Checkpoint, finite: bool, cure: str) -> DivergenceError:
+    """Programs written for scikit-learn look for the words with which it reports this."""
+    what = "exploding" if finite else "non-finite"
+    cures = [cure] * bool(cure) + ["fit anew with standardize=True"] * (point.x_scaler is None)
+    return DivergenceError(
+        f"Solver produced {what} parameter weights. The input data may contain large values and "
+        "need to be preprocessed." + f" Try to {', or '.join(cures)}." * bool(cures)
+    )

@@ -1,0 +1,143 @@
+"""`coefs_` and `intercepts_`: a checkpoint's weights in raw units, which users may edit."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..checkpoint import Checkpoint, architecture, create
+from ..devices import CPU, Device, resolve
+from ..inference import Predictor, SparsePredictor
+from ..inputs import read_layers
+from ..model.steps import flatten
+from ..scaling import HostLayers, raw_weights, scaled_weights
+
+
+class Weights:
+    """A checkpoint, and the lists of arrays that were shown to users or assigned by them.
+
+    The checkpoint is the precise one, so a layer is taken from the lists only if it has changed.
+    """
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint | None = None,
+        engine: str = "auto",
+        device: str | Device = "cpu",
+    ) -> None:
+        self.checkpoint, self.engine = checkpoint, engine
+        self._device = device
+        """The device last asked for. A pickle may have had to settle for another."""
+        self.edited = False
+        self._shown: dict[str, Any] = {}
+        self._agreed: dict[str, list[np.ndarray]] = {}
+        """A copy of the lists as they last agreed with the checkpoint."""
+        self._predictors: dict[str, Predictor] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        lists = {} if self._has_changed() else {"_shown": {}, "_agreed": {}}
+        return vars(self) | lists | {"_predictors": {}}
+
+    @property
+    def exist(self) -> bool:
+        return self.checkpoint is not None or bool(self._shown)
+
+    def show(self) -> dict[str, Any]:
+        """The lists, by their attributes' names."""
+        if self.checkpoint is not None and not self._shown:
+            self._agreed = _as_lists(to_raw(self.checkpoint))
+            self._shown = {name: [a.copy() for a in kept] for name, kept in self._agreed.items()}
+        return self._shown
+
+    def assign(self, name: str, arrays: Any) -> "Weights":
+        other, shown = Weights(), self.show()
+        vars(other).update(vars(self), _shown=shown | {name: arrays}, _predictors={})
+        return other
+
+    def current(self, activation: str, output: str, device: str | Device) -> Checkpoint:
+        """The checkpoint, with all edits to the lists and to these settings."""
+        if self._shown and self._has_changed():
+            self._take_edits(activation, output)
+        point = self.checkpoint
+        assert point is not None
+        if (point.net.activation, point.net.output) != (activation, output):
+            point = replace(point, net=architecture(point.net.sizes, activation, output))
+        if device != self._device:
+            point = point.to(resolve(device))
+        if point is not self.checkpoint:
+            self.checkpoint, self._predictors, self._device = point, {}, device
+        return point
+
+    def predictor(self, engine: str) -> Predictor:
+        """A predictor for the last `current` checkpoint. `engine` may also be "sparse"."""
+        point, predictors = self.checkpoint, self._predictors
+        assert point is not None
+        if engine not in predictors:
+            predictors[engine] = predictor(point, engine)
+        return predictors[engine]
+
+    def _has_changed(self) -> bool:
+        return any(
+            len(arrays) != len(agreed := self._agreed.get(name, ()))
+            or not all(map(np.array_equal, arrays, agreed))
+            for name, arrays in self._shown.items()
+        )
+
+    def _take_edits(self, activation: str, output: str) -> None:
+        coefs, intercepts = (self._shown.get(name, ()) for name in ("coefs_", "intercepts_"))
+        if len(coefs) != len(intercepts):
+            raise ValueError(f"coefs_ has {len(coefs)} layers, but intercepts_ {len(intercepts)}")
+        layers = read_layers(list(zip(coefs, intercepts, strict=True)))
+        net = architecture([len(layers[0][0]), *(b.size for _, b in layers)], activation, output)
+        if (point := self.checkpoint) is None:
+            point = create(net, layers[0][0].dtype, CPU, 0, layers)
+        elif (net.sizes[0], net.sizes[-1]) != (ends := (point.net.sizes[0], point.net.sizes[-1])):
+            raise ValueError(f"coefs_ must have {ends[0]} inputs and {ends[1]} outputs")
+        elif net.sizes != point.net.sizes:
+            point = with_layers(replace(point, net=net), from_raw(point, layers))
+        else:
+            kept = zip(self._agreed["coefs_"], self._agreed["intercepts_"], strict=True)
+            state = dict(point.state)
+            for depth, (new, old, scaled) in enumerate(
+                zip(layers, kept, from_raw(point, layers), strict=True)
+            ):
+                if not (np.array_equal(new[0], old[0]) and np.array_equal(new[1][0], old[1])):
+                    state[f"w{depth}"], state[f"b{depth}"] = (_place(point, a) for a in scaled)
+            point = replace(point, state=state)
+        self.checkpoint, self._predictors, self.edited = point, {}, True
+        self._agreed = _as_lists([(W.copy(), b.copy()) for W, b in layers])
+
+
+def predictor(checkpoint: Checkpoint, engine: str) -> Predictor:
+    return SparsePredictor(checkpoint) if engine == "sparse" else Predictor(checkpoint, engine)
+
+
+def to_raw(point: Checkpoint) -> HostLayers:
+    """The layers with the scaling folded in. Under an exponential, a factor becomes a bias."""
+    if point.net.output != "poisson" or point.y_scaler is None:
+        return raw_weights(point.host_layers(), point.x_scaler, point.y_scaler)
+    *hidden, (W, b) = raw_weights(point.host_layers(), point.x_scaler, None)
+    return [*hidden, (W, b + np.log(point.y_scaler.scale))]
+
+
+def from_raw(point: Checkpoint, layers: HostLayers) -> HostLayers:
+    """The inverse of `to_raw`, for any layers."""
+    if point.net.output != "poisson" or point.y_scaler is None:
+        return scaled_weights(layers, point.x_scaler, point.y_scaler)
+    *hidden, (W, b) = scaled_weights(layers, point.x_scaler, None)
+    return [*hidden, (W, b - np.log(point.y_scaler.scale))]
+
+
+def with_layers(point: Checkpoint, layers: HostLayers) -> Checkpoint:
+    """`point` with other scaled layers, for which an optimiser has to start anew."""
+    arrays = (_place(point, array) for array in flatten(layers))
+    state = dict(zip(point.net.names, arrays, strict=True))
+    return replace(point, state=state, optimizer=None, steps=0)
+
+
+def _place(point: Checkpoint, array: np.ndarray) -> Any:
+    return point.device.asarray(np.array(array, point.dtype, order="C"))
+
+
+def _as_lists(layers: HostLayers) -> dict[str, list[np.ndarray]]:
+    return {"coefs_": [W for W, _ in layers], "intercepts_": [b[0] for _, b in layers]}
