@@ -6,6 +6,7 @@
 #define __launch_bounds__(...)
 #define __align__(bytes)
 #define __shared__ __thread
+#define __builtin_assume(condition)
 #define on_chip (*block_memory)
 #define __builtin_assume_aligned(address, bytes) \
   ((unsigned long)(address) % bytes ? __builtin_abort(), nullptr : (address))
@@ -20,6 +21,9 @@ void atomicAdd(double* address, double value);
 long long exchange(long long bits, int distance);
 
 template <class T> T __ldg(const T* address) { return *address; }
+
+// Kernels broadcast only what all lanes have already.
+template <class T> T __shfl_sync(unsigned mask, T value, int lane) { return value; }
 
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
   long long bits = 0;

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import hashlib
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -53,6 +54,7 @@ class Builder:
         if not path.exists():
             command = ["g++", "-std=c++20", "-shared", "-fPIC", "-w", *self.flags, "-o", path]
             command += ["-x", "c++", "-", "-x", "none", *extra]
-            done = subprocess.run(command, input=source, capture_output=True, text=True)
+            plain = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+            done = subprocess.run(command, input=source, env=plain, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
         return ctypes.PyDLL(str(path))  # holding the GIL makes launches take turns

@@ -44,7 +44,7 @@ class CudaEngine:
             passed = self._passes(
                 program,
                 sweeps,
-                jobs[0],
+                jobs,
                 lambda job: _arrays(compiled([job, job])[1]),  # in a second block, or from a graph
                 lambda job: _arrays(self._eager.run(sweeps, [job])[0]),
             )
@@ -74,7 +74,7 @@ class CudaEngine:
             passed = self._passes(
                 program,
                 sweeps,
-                job,
+                [job],
                 lambda job: {"the output": compiled(job)[0]},
                 lambda job: {"the output": eager(job)[0]},
             )
@@ -98,25 +98,19 @@ class CudaEngine:
         self,
         program: plan.Program,
         sweeps: tuple[Sweep, ...],
-        job: Job,
+        jobs: Sequence[Job],
         compiled: Callable[[Job], Arrays],
         eager: Callable[[Job], Arrays],
     ) -> bool:
-        """Whether `program` may run here. Its first use decides."""
+        """Whether `program` may run here. The first job that does not diverge at once decides."""
         faults, key = _faults.setdefault(program, {}), (self.device, self.tf32)
         if first_use := key not in faults:
-            sizes = [size for _, size, _ in program.batches(sweeps, job)]
-            try:
-                fault = trial.compare(job, sizes, compiled, eager, self.tf32)
-            except MemoryError:
-                raise
-            except Exception as error:  # CuPy's compiler, its driver and cuBLAS share no class
-                faults[key] = f"could not be built or launched ({type(error).__name__}: {error})"
-            else:
-                if fault is None:
-                    return True
-                faults[key] = fault and f"disagrees with the eager engine: {fault}"
-        if not faults[key]:
+            for job in jobs:
+                sizes = [size for _, size, _ in program.batches(sweeps, job)]
+                if (fault := trial.compare(job, sizes, compiled, eager, self.tf32)) is not None:
+                    faults[key] = fault
+                    break
+        if not faults.get(key):
             return True
         message = f"The compiled code for {self.device} {faults[key]}."
         if not self.fallback:

@@ -16,7 +16,7 @@ from .stages import block, c_type, expression, literal, pointer, write_stage
 from .tiling import WARP, ceil_div
 
 COPY_THREADS = 256
-_TEAM = "const unsigned warp = {} / 32; const int lane = threadIdx.x % 32;"
+_TEAM = "const unsigned warp = {}warp_in_block(), lane = threadIdx.x % 32;"
 
 
 def frame_words(signature: Signature) -> list[str]:
@@ -72,7 +72,7 @@ def _copies(program: Program) -> list[str]:
         loads.append(f"{copy}({inside}, {source}, thread, threads);")
         unloads.append(f"finite &= {copy}({result}, {inside}, thread, threads);")
     head = "INLINE void {}(const Frame& frame, char* state, int thread, int threads)"
-    report = "if (!finite) atomicAdd((double*)frame.totals, 1.0);"
+    report = "if (!finite) add_to((double*)frame.totals, 1.0);"
     return [
         block(head.format("load_state"), *loads),
         block(head.format("unload_state"), "bool finite = true;", *unloads, report),
@@ -176,7 +176,7 @@ def _resident(program: Program) -> str:
         "resident",
         f"{WARP * kernel.warps}, {BLOCK_WARPS // kernel.warps}",
         "const int64* frames, int64 words, int jobs",
-        _TEAM.format("threadIdx.x"),
+        _TEAM.format(""),
         block(
             "for (int job = blockIdx.x; job < jobs; job += gridDim.x)",
             "const Frame& frame = *(const Frame*)(frames + job * words);",
@@ -212,7 +212,7 @@ def _staged(program: Program) -> list[str]:
                 f"sweep{index}_{number}",
                 f"{WARP * kernel.warps}, {BLOCK_WARPS // kernel.warps}",
                 "int slot, int size",
-                _TEAM.format(f"blockIdx.x * {kernel.warps} + threadIdx.x"),
+                _TEAM.format(f"blockIdx.x * {kernel.warps} + "),
                 f"const Cursor{index}& cursor = {cursors}[slot];",
                 _levels(program, plan, kernel),
             )

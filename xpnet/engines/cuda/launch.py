@@ -18,7 +18,7 @@ from .kernels import COPY_THREADS, frame_words, kernel_names, result_offsets, wr
 from .plan import Card, Kernel, Plan, Program
 from .tiling import WARP, ceil_div, depth_of, lengths
 
-OPTIONS = ("--std=c++17", "--diag-suppress=177")  # 177 is an unused variable
+OPTIONS = ("--std=c++17",)
 
 
 @functools.cache

@@ -19,8 +19,12 @@ from ..jobs import Job, Signature, Sweep
 from ..tracing import trace
 from .tiling import Team, Tiling, ceil_div, depth_of, lengths, level_cycles, power_above, tile
 
-LAUNCH_CYCLES = 4_000
+LAUNCH_CYCLES = 3_000
 """What one more kernel adds to a graph, however little it does."""
+STAGED_GAIN = 1.3
+"""How much quicker staged steps must be, to repay capturing them in each fit."""
+OFF_CHIP_BYTES = 2**22
+"""The most global memory that a resident block may use, since every multiprocessor needs as much."""
 SHARED_LATENCY, GLOBAL_LATENCY = 30, 300
 BUSY_WARPS = 8
 """Warps that keep one multiprocessor busy."""
@@ -34,6 +38,10 @@ class Card(NamedTuple):
     processors: int
     shared_bytes: int
     """The most shared memory that one block can have."""
+
+    @property
+    def team(self) -> Team:
+        return Team(BUSY_WARPS * self.processors, GLOBAL_LATENCY)
 
 
 class Buffer(NamedTuple):
@@ -92,20 +100,17 @@ class Plan:
     def _stage(self, level: list[Stage], card: Card) -> None:
         """Add a level's launches. Levels that take less time than a launch share one block."""
         products = [stage.nodes[0] for stage in level if stage.sealed]
-        for product in products:
-            self.cycles += (
-                2 * LAUNCH_CYCLES + _volume(product, self.capacity) / 80 / card.processors
-            )
+        self.cycles += sum(_cublas_cycles(product, self.capacity, card) for product in products)
         last = self.launches[-1] if self.launches else None
         if not (fused := [stage for stage in level if not stage.sealed]):
             self.launches += products
             return
         cycles = self._tile(fused, Team(BUSY_WARPS, GLOBAL_LATENCY))
         if cycles > LAUNCH_CYCLES:
-            cycles = self._tile(fused, Team(BUSY_WARPS * card.processors, GLOBAL_LATENCY))
+            cycles = self._tile(fused, card.team)
             items = sum(self.tilings[stage].items for stage in fused)
             kernel = Kernel([fused], ceil_div(items, GRID_WARPS), GRID_WARPS)
-        elif isinstance(last, Kernel) and last.warps == BLOCK_WARPS:
+        elif isinstance(last, Kernel) and last.blocks == 1:
             last.levels.append(fused)
             self.launches += products
             self.cycles += cycles
@@ -164,7 +169,8 @@ class Program:
                 largest = max(math.prod(lengths(s.shape, capacity)) for s in schedule.stages)
                 warps = warps or min(power_above(ceil_div(largest, 256)), BLOCK_WARPS)
             else:
-                schedule = fuse(graph, sealed=functools.partial(_suits_cublas, capacity=capacity))
+                sealed = functools.partial(_suits_cublas, capacity=capacity, card=card)
+                schedule = fuse(graph, sealed=functools.cache(sealed))
             self.plans.append(Plan(schedule, capacity, card, warps))
         self.updates = any(plan.updates for plan in self.plans)
 
@@ -243,17 +249,22 @@ def choose(
     resident, staged = (_program(general, limits, signature, card, r) for r in (True, False))
     if not resident.updates:  # then blocks can share one job's batches, and fill the card
         return staged if resident.off_chip else resident
-    return min(resident, staged, key=lambda program: program.epoch_cycles(sweeps, jobs))
+    if resident.bytes["workspace"] > OFF_CHIP_BYTES:
+        return staged
+    gain = resident.epoch_cycles(sweeps, jobs) / staged.epoch_cycles(sweeps, jobs)
+    return staged if gain > STAGED_GAIN else resident
 
 
-def _volume(product: Node, capacity: int) -> int:
-    return math.prod(lengths(product.shape, capacity)) * depth_of(product, capacity)
+def _cublas_cycles(product: Node, capacity: int, card: Card) -> float:
+    """Writing an element out for the next kernel to read costs about as much as 50 terms."""
+    terms = math.prod(lengths(product.shape, capacity)) * (depth_of(product, capacity) + 50)
+    return 2 * LAUNCH_CYCLES + terms / (80 * card.processors)
 
 
-def _suits_cublas(product: Node, capacity: int) -> bool:
-    """A shallow or small product is better off fused with what follows it."""
-    depth = depth_of(product, capacity)
-    return depth > 256 or (depth > 32 and _volume(product, capacity) > 2**23)
+def _suits_cublas(product: Node, capacity: int, card: Card) -> bool:
+    """A product is fused with what follows it only where that should be clearly quicker."""
+    fused = tile(Stage(product.shape, [product]), capacity, card.team).cycles
+    return 1.5 * fused > _cublas_cycles(product, capacity, card)
 
 
 def _layout(room: tuple[int, ...], shape: tuple[int, ...], resident: bool) -> tuple[int, int]:

@@ -23,6 +23,15 @@ struct Share {
   INLINE int clamped(int i) const { return has(i) ? at(i) : first; }
 };
 
+// Passing it through a shuffle tells the compiler that a warp's lanes agree on it.
+INLINE unsigned warp_in_block() { return __shfl_sync(0xffffffffu, threadIdx.x / 32, 0); }
+
+// Add to a number in global memory without waiting for it.
+INLINE void add_to(double* total, double value) {
+  __builtin_assume(__isGlobal(total));
+  atomicAdd(total, value);
+}
+
 // Unlike fmax and fmin, these keep a NaN.
 template <class T> INLINE T maximum(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> INLINE T minimum(T a, T b) { return a < b || a != a ? a : b; }
@@ -54,17 +63,18 @@ INLINE T operand(const T* matrix, Index pitch, Mine mine, int i, int k) {
   return ACROSS ? matrix[k * pitch + mine.at(i)] : matrix[mine.clamped(i) * pitch + k];
 }
 
-// Four terms at a time, so that both operands come in 128-bit loads whichever way they lie.
-template <bool A_ACROSS, bool B_ACROSS, int UNROLL, class T, int HEIGHT, int WIDTH, class Rows,
-          class Columns, class IndexA, class IndexB>
-INLINE void multiply(T (&sum)[HEIGHT][WIDTH], Rows rows, Columns columns, int depth,
+// Add one of SLICES shares of the terms to `sum`. They are taken four at a time, so that both
+// operands come in 128-bit loads whichever way they lie.
+template <bool A_ACROSS, bool B_ACROSS, int SLICES, int UNROLL, class T, int HEIGHT, int WIDTH,
+          class Rows, class Columns, class IndexA, class IndexB>
+INLINE void multiply(T (&sum)[HEIGHT][WIDTH], Rows rows, Columns columns, int slice, int depth,
                      const T* a, IndexA a_pitch, const T* b, IndexB b_pitch) {
-  _Pragma("unroll UNROLL") for (int quad = 0; quad < depth >> 2; ++quad) {
+  _Pragma("unroll UNROLL") for (int quad = slice; quad < depth >> 2; quad += SLICES) {
     TILE(T, left, HEIGHT, 4, operand<A_ACROSS>(a, a_pitch, rows, i, 4 * quad + j));
     TILE(T, right, 4, WIDTH, operand<B_ACROSS>(b, b_pitch, columns, j, 4 * quad + i));
     EACH(k, 4) EACH(i, HEIGHT) EACH(j, WIDTH) sum[i][j] += left[i][k] * right[k][j];
   }
-  _Pragma("unroll 1") for (int k = depth & ~3; k < depth; ++k)
+  _Pragma("unroll 1") for (int k = (depth & ~3) + slice; k < depth; k += SLICES)
     EACH(i, HEIGHT) EACH(j, WIDTH)
       sum[i][j] += operand<A_ACROSS>(a, a_pitch, rows, i, k) *
                    operand<B_ACROSS>(b, b_pitch, columns, j, k);

@@ -7,7 +7,7 @@ import numpy as np
 from ..fusion import Stage
 from ..graph import BATCH, REDUCTIONS, Node
 from .plan import Buffer, Plan, Program
-from .tiling import Axis
+from .tiling import WARP, power_above
 
 C_TYPES = {"bool": "bool", "int64": "int64", "float32": "float", "float64": "double"}
 OPERATIONS = {
@@ -79,15 +79,17 @@ class _Writer:
         tile = block(
             f"for (int top = group * {rows.span}; top < {_length(self.stage.shape[0])}; "
             f"top += {groups * rows.span})",
-            self._share("rows", 0, "top", f"lane / {columns.lanes}"),
+            self._share("rows", 0, "top", f"lane / {columns.lanes} % {rows.lanes}"),
             *self._start_reductions(1),
-            block("if (rows.any() && columns.any())", *self._body()),
+            *(self._product(self.stage.product) if self.stage.product else []),
+            block("if (slice == 0 && rows.any() && columns.any())", *self._body()),
             *self._end_reductions(1),
         )
         return block(
             f'_Pragma("unroll 1") for (unsigned item = (warp + {-first % warps}) % {warps}; '
             f"item < {self.tiling.items}; item += {warps})",
             f"const int group = item / {strips}, strip = item % {strips};",
+            f"const int slice = lane / {WARP // self.tiling.slices};",
             self._share("columns", 1, f"strip * {columns.span}", f"lane % {columns.lanes}"),
             *self._start_reductions(0),
             '_Pragma("unroll 1") ' + tile,
@@ -100,7 +102,7 @@ class _Writer:
         whole = length != BATCH and length % (axis.each * step) == 0
         return (
             f"const Share<{axis.each}, {step}, {str(whole).lower()}> "
-            f"{name}{{{start} + {lane} * {apart}, {_length(length)}}};"
+            f"{name}{{{start} + int({lane} * {apart}), {_length(length)}}};"
         )
 
     def _body(self) -> list[str]:
@@ -108,8 +110,7 @@ class _Writer:
         nodes = self.stage.nodes
         operands = (a for n in nodes if n.op != "matmul" for a in n.args[n.op == "take" :])
         outside = [arg for arg in dict.fromkeys(operands) if arg.shape and arg not in nodes]
-        lines = self._product(self.stage.product) if self.stage.product else []
-        lines += [self._tile(node, self._load(node)) for node in outside]
+        lines = [self._tile(node, self._load(node)) for node in outside]
         ends = []
         for node in nodes:
             args = [self._value(arg) for arg in node.args]
@@ -130,15 +131,20 @@ class _Writer:
         return lines + [f"{each} {end};" for end in ends]
 
     def _product(self, node: Node) -> list[str]:
-        across = ", ".join(str(axis.adjacent).lower() for axis in self.axes)
+        """Leave the thread's elements of the product with the lanes of slice 0."""
+        (rows, columns), slices, name = self.axes, self.tiling.slices, f"v{node.number}"
         buffers = [self.program.buffer(self.plan, arg.source) for arg in node.args]
         operands = ", ".join(f"{pointer(b, node.dtype)}, {_pitch(b)}" for b in buffers)
-        elements = self.axes[0].each * self.axes[1].each
-        unroll = max(1, (16 if self.plan.resident else 32) // (elements + 4))
+        registers = (rows.each + columns.each) * node.dtype.itemsize  # for four terms
+        unroll = power_above((32 if self.plan.resident else 64) // registers + 1) // 2 or 1
+        form = f"{rows.adjacent}, {columns.adjacent}, {slices}, {unroll}".lower()
+        depth = _length(node.args[0].shape[1])
         return [
             self._tile(node, "0"),
-            f"multiply<{across}, {1 << (unroll.bit_length() - 1)}>(v{node.number}, rows, columns, "
-            f"{_length(node.args[0].shape[1])}, {operands});",
+            "if (rows.any() && columns.any())",
+            f"  multiply<{form}>({name}, rows, columns, slice, {depth}, {operands});",
+            f"EACH(i, {rows.each}) EACH(j, {columns.each}) "
+            f"{name}[i][j] = across_lanes<Sum, {slices}, {WARP // slices}>({name}[i][j]);",
         ]
 
     def _tile(self, node: Node, value: str) -> str:
@@ -167,8 +173,8 @@ class _Writer:
         return f"across_parts<{source.op.title()}, {buffer.parts}>(&{element}, {buffer.size})"
 
     def _store(self, node: Node, value: str) -> str:
-        if node.value == "total":  # only one thread adds, but this way it does not wait for a load
-            return f"atomicAdd(cursor.total, {value})"
+        if node.value == "total":
+            return f"add_to(cursor.total, {value})"
         if node.value == "output":
             return f"cursor.output[rows.at(i) * {node.shape[1]}LL + columns.at(j)] = {value}"
         return f"{self._element(node.value, 'at')} = {value}"
@@ -194,9 +200,9 @@ class _Writer:
     def _end_reductions(self, axis: int) -> list[str]:
         """Reduce across the lanes along `axis`, the first of which writes this item's part."""
         lines, width = [], self.axes[1].lanes
-        kept: Axis = self.axes[1 - axis]
+        kept = self.axes[1 - axis]
         index, share, part = (("j", "columns", "group"), ("i", "rows", "strip"))[axis]
-        apart, leads = ((width, f"lane < {width}"), (1, f"lane % {width} == 0"))[axis]
+        apart, leads = ((width, f"lane < {width}"), (1, f"slice == 0 && lane % {width} == 0"))[axis]
         for node in self._reductions(axis):
             each, value = f"EACH({index}, {kept.each})", f"v{node.number}[{index}]"
             across = f"across_lanes<{node.op.title()}, {self.axes[axis].lanes}, {apart}>"

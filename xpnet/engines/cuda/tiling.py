@@ -43,6 +43,8 @@ class Axis(NamedTuple):
 class Tiling(NamedTuple):
     rows: Axis
     columns: Axis
+    slices: int
+    """The lanes that share the terms of each element of a product."""
     groups: int
     strips: int
     cycles: float
@@ -85,33 +87,48 @@ def power_above(number: int) -> int:
 
 def _tilings(stage: Stage, capacity: int, team: Team) -> Iterator[Tiling]:
     height, width = lengths(stage.shape, capacity)
-    product = stage.product
-    depth = depth_of(product, capacity) if product else 0
-    flipped = [arg.op == "flip" for arg in product.args] if product else [False, False]
+    depth = depth_of(stage.product, capacity) if stage.product else 0
     axes = [node.value for node in stage.nodes if node.op in REDUCTIONS]
     down, across = axes.count(0), axes.count(1)
     work = sum(12 if node.op in SLOW else 1 for node in stage.nodes) + len(stage.reads)
-    tall = (1, 2) if product and product.dtype.itemsize == 8 else (1, 2, 4)  # or registers run out
-
-    for each_row, each_column, lanes in itertools.product(tall, (1, 2, 4), (1, 2, 4, 8, 16, 32)):
-        if each_row > height or each_column > width or lanes < min(8, ceil_div(width, each_column)):
-            continue  # fewer lanes along a row would waste part of each memory transaction
-        rows = Axis(WARP // lanes, each_row, adjacent=flipped[0])
-        columns = Axis(lanes, each_column, adjacent=not flipped[1])
-        tiles, strips = ceil_div(height, rows.span), ceil_div(width, columns.span)
+    tiles = list(_tiles(stage.product, height, width, depth))
+    if across and not depth:  # then a row adds up in one order, whatever the batch and the card
+        widest = max((columns.each, columns.lanes) for _, columns, _ in tiles)
+        tiles = [tile for tile in tiles if (tile[1].each, tile[1].lanes) == widest]
+    for rows, columns, slices in tiles:
+        elements, terms = rows.each * columns.each, 4 * ceil_div(depth, 4 * slices)
+        loads = (rows.each + columns.each) * (3 + slices // 2)  # slices scatter a warp's loads
         one_tile = (
-            2 * each_row * each_column * (work + depth)
-            + depth * (3 * (each_row + each_column) + team.latency / 16)
+            2 * elements * (work + terms)
+            + terms * (loads + team.latency / 16)
             + 2 * team.latency
-            + across * _shuffles(columns.lanes, each_row)
+            + _shuffles(slices, elements)
+            + across * _shuffles(columns.lanes, rows.each)
         )
-        fewer = [2**power for power in range(tiles.bit_length())] if down else []
-        for groups in (*fewer, tiles):
-            item = ceil_div(tiles, groups) * one_tile + down * _shuffles(rows.lanes, each_column)
+        count, strips = ceil_div(height, rows.span), ceil_div(width, columns.span)
+        fewer = [2**power for power in range(count.bit_length())] if down else []
+        for groups in (*fewer, count):
+            item = ceil_div(count, groups) * one_tile + down * _shuffles(rows.lanes, columns.each)
             combining = (down * groups + across * strips) * (4 + team.latency / 16)
             cycles = ceil_div(groups * strips, team.warps) * item + combining
-            yield Tiling(rows, columns, groups, strips, cycles)
+            yield Tiling(rows, columns, slices, groups, strips, cycles)
+
+
+def _tiles(
+    product: Node | None, height: int, width: int, depth: int
+) -> Iterator[tuple[Axis, Axis, int]]:
+    """The ways to deal a warp's lanes to rows, columns and slices."""
+    left, right = (arg.op == "flip" for arg in product.args) if product else (False, False)
+    tall = (1, 2) if product and product.dtype.itemsize == 8 else (1, 2, 4)  # or registers run out
+    for each_row, each_column, slices in itertools.product(tall, (1, 2, 4), (1, 2, 4, 8)):
+        if each_row > height or each_column > width or (slices > 1 and depth < 16 * slices):
+            continue
+        most = min(WARP // slices, power_above(ceil_div(width, each_column)))
+        for lanes in (1, 2, 4, 8, 16, 32):
+            if min(most, 8) <= lanes <= most:  # fewer would waste part of each memory transaction
+                rows = Axis(WARP // slices // lanes, each_row, adjacent=left)
+                yield rows, Axis(lanes, each_column, adjacent=not right), slices
 
 
 def _shuffles(lanes: int, values: int) -> int:
-    return (lanes.bit_length() - 1) * (24 + 4 * values)
+    return (lanes.bit_length() - 1) * (24 + 8 * values)

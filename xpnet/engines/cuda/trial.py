@@ -38,17 +38,22 @@ def compare(
     eager: Callable[[Job], Arrays],
     tf32: bool,
 ) -> str | None:
-    """Say how the engines disagree. "" if they do not, and None if the job cannot tell."""
+    """What is wrong with `compiled`: "" if nothing, and None if the job is not finite enough."""
     for shift in SHIFTS:
         copy = sample(job, batch_sizes, shift)
+        try:
+            found = compiled(copy)
+        except MemoryError:
+            raise
+        except Exception as error:  # CuPy's compiler, its driver and cuBLAS share no class
+            return f"could not be built or launched ({type(error).__name__}: {error})"
         expected = {name: _host(array) for name, array in eager(copy).items()}
         if not all(np.isfinite(array).all() for array in expected.values()):
             return None
-        found = compiled(copy)
         faults = (_fault(k, _host(found[k]), v, copy, tf32) for k, v in expected.items())
         if not (fault := next(filter(None, faults), "")):
-            break
-    return fault
+            return ""
+    return f"disagrees with the eager engine: {fault}"
 
 
 def _fault(name: str, found: np.ndarray, expected: np.ndarray, job: Job, tf32: bool) -> str:

@@ -1,0 +1,110 @@
+"""What only a real card can show: full sizes, real concurrency, real streams and real memory."""
+
+import numpy as np
+import pytest
+from cuda_cases import check_against_numpy, examples, training_job
+
+import xpnet
+from xpnet.devices import resolve
+
+pytestmark = pytest.mark.cuda
+
+SMALL, WIDE = (13, 16, 1), (784, 1024, 1024, 10)
+
+
+@pytest.fixture
+def cupy():
+    resolve("cuda")
+    import cupy
+
+    return cupy
+
+
+def fit(sizes, rows=1000, device="cuda", **options):
+    net = xpnet.Network(sizes, device=device, seed=0)
+    options = {"epochs": 3, "optimizer": xpnet.SGD(0.01), "engine": "compiled"} | options
+    return net, net.fit(*examples(sizes, rows), **options)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "batch_size", "dtype"),
+    [
+        (SMALL, 64, "float64"),
+        ((32, 64, 64, 1), 128, "float32"),
+        ((13, 4096, 1), 64, "float32"),
+        ((54, 257, 131, 7), 5000, "float64"),
+        (WIDE, 256, "float32"),
+    ],
+)
+def test_full_sizes_match_numpy(sizes, batch_size, dtype):
+    network, optimizer = {"dtype": dtype, "activation": "tanh"}, xpnet.Adam(1e-4, eps=1e-3)
+    sweeps, job = training_job(
+        sizes, 9 * batch_size + 17, optimizer, network, scored=999, batch_size=batch_size
+    )
+    path = check_against_numpy(resolve("cuda"), sweeps, [job], 1e-9 if dtype == "float64" else 1e-4)
+    assert path in ("resident kernel", "staged, CUDA graph")
+
+
+@pytest.mark.parametrize("sizes", [SMALL, WIDE])
+def test_a_busy_stream_changes_no_bit(cupy, sizes):
+    """The data is still being written when `fit` is called, so work on another stream would fail."""
+    _, expected = fit(sizes, standardize=False)
+    X, y = examples(sizes, 1000)
+    with cupy.cuda.Stream(non_blocking=True):
+        source, x, load = cupy.asarray(X), cupy.zeros(X.shape), cupy.ones((4096, 4096))
+        load @ load
+        x[...] = source
+        net = xpnet.Network(sizes, device="cuda", seed=0)
+        settings = {"optimizer": xpnet.SGD(0.01), "standardize": False, "engine": "compiled"}
+        assert net.fit(x, y, epochs=3, **settings).train_loss == expected.train_loss
+
+
+def test_a_thousand_equal_networks_end_equal():
+    nets = [xpnet.Network(SMALL, device="cuda", seed=0) for _ in range(1024)]
+    histories = xpnet.fit_many(nets, *examples(SMALL, 1000), epochs=5, engine="compiled")
+    assert histories[0].path == "resident kernel"
+    assert len({tuple(history.train_loss) for history in histories}) == 1
+
+
+def test_a_million_rows():
+    net, history = fit(SMALL, 10**6, batch_size=1000, epochs=1)
+    reference, expected = fit(SMALL, 10**6, "cpu", batch_size=1000, epochs=1, engine="eager")
+    np.testing.assert_allclose(history.train_loss, expected.train_loss, rtol=1e-4)
+    X, _ = examples(SMALL, 10**6)
+    np.testing.assert_allclose(net.forward(X, engine="compiled"), reference.forward(X), atol=1e-3)
+
+
+def test_tf32_rounds_a_little(cupy):
+    exact, rounded = (fit(WIDE, batch_size=256, tf32=tf32)[1] for tf32 in (False, True))
+    np.testing.assert_allclose(rounded.train_loss, exact.train_loss, rtol=1e-2)
+    assert (rounded.train_loss != exact.train_loss) == (
+        int(cupy.cuda.Device().compute_capability) >= 80
+    )
+
+
+def test_memory_returns_to_the_pool(cupy):
+    fit(WIDE)
+    pool = cupy.get_default_memory_pool()
+    before = pool.used_bytes()
+    net, _ = fit(WIDE)
+    assert pool.used_bytes() > before
+    del net
+    assert pool.used_bytes() <= before
+
+
+def test_a_full_card_gets_a_clear_error(cupy):
+    net, pool = xpnet.Network(WIDE, device="cuda"), cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.set_limit(size=pool.total_bytes() + 2**20)
+    try:
+        with pytest.raises(MemoryError, match=r"cuda:\d+ is out of memory"):
+            net.fit(*examples(WIDE, 50_000), epochs=1, engine="compiled")
+    finally:
+        pool.set_limit(size=0)
+
+
+def test_every_card(cupy):
+    expected = fit(WIDE, device="cpu", engine="eager")[1].train_loss
+    for card in range(cupy.cuda.runtime.getDeviceCount()):
+        history = fit(WIDE, device=f"cuda:{card}")[1]
+        np.testing.assert_allclose(history.train_loss, expected, rtol=1e-2)

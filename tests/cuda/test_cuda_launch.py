@@ -1,0 +1,245 @@
+"""What the engine asks of CuPy and cuBLAS, as the stand-in sees it."""
+
+import ctypes
+import gc
+
+import numpy as np
+import pytest
+from cuda_cases import examples, moved, shaped, training_job
+
+import xpnet
+from xpnet import engines
+from xpnet.devices import resolve
+from xpnet.engines.cuda import CudaEngine
+from xpnet.engines.jobs import Feed
+
+SIZES = (4, 6, 3)
+X, Y = examples(SIZES, 50)
+shapes = pytest.mark.parametrize("shape", ["resident", "staged"])
+
+
+def fit(shape="staged", device="cuda", **options):
+    net = xpnet.Network(SIZES, device=device, seed=0)
+    with shaped(shape):
+        return net, net.fit(X, Y, **{"epochs": 3, "batch_size": 16, "engine": "compiled"} | options)
+
+
+def reference_losses():
+    return fit(device="cpu", engine="eager")[1].train_loss
+
+
+@pytest.fixture
+def auto(monkeypatch):
+    """Make engine="auto" compile, however small the job."""
+    select = engines.select
+    monkeypatch.setattr(engines, "AUTO_COMPILES_ON_CUDA", True)
+    monkeypatch.setattr(engines, "select", lambda name, device, *_: select(name, device))
+
+
+def test_the_switch_decides_what_auto_means(machine, monkeypatch):
+    for compiles in (False, True):
+        monkeypatch.setattr(engines, "AUTO_COMPILES_ON_CUDA", compiles)
+        assert isinstance(engines.select("auto", resolve("cuda")), CudaEngine) == compiles
+
+
+@pytest.mark.parametrize(
+    ("engine", "shape"), [("eager", "staged"), ("compiled", "resident"), ("compiled", "staged")]
+)
+def test_all_work_goes_to_the_chosen_card_and_the_callers_stream(machine, engine, shape):
+    import cupy
+
+    resolve("cuda:1")
+    machine.log.clear()
+    with cupy.cuda.Device(1):
+        stream = cupy.cuda.Stream().__enter__()
+    net, _ = fit(shape, "cuda:1", engine=engine, validation=(X, Y), sample_weight=Y + 1)
+    with shaped(shape):
+        net.predict(X, engine=engine)
+    assert {entry[1:] for entry in machine.log} == {(1, stream)}
+    assert machine.current.card == 0
+
+
+def test_input_from_another_card_gets_its_output_there(machine):
+    net, x = xpnet.Network(SIZES, device="cuda:0", seed=0), resolve("cuda:1").asarray(X)
+    outputs = net.forward(x)
+    assert outputs.device.id == 1
+    np.testing.assert_array_equal(outputs.get(), net.forward(X))
+
+
+def test_nothing_is_read_or_uploaded_within_an_eager_epoch(machine):
+    resolve("cuda")
+    counts = []
+    for batch_size in (50, 5):
+        machine.log.clear()
+        fit(engine="eager", epochs=1, batch_size=batch_size, dropout=0.1)
+        counts.append((machine.count("read"), machine.count("copy")))
+    assert counts[0] == counts[1]
+
+
+@pytest.mark.parametrize(
+    ("shape", "jobs", "kernels", "graphs"), [("resident", 5, 1, 0), ("staged", 1, 2 + 4, 4)]
+)
+def test_a_warm_run_is_one_upload_few_launches_and_one_read(machine, shape, jobs, kernels, graphs):
+    device = resolve("cuda")
+    sweeps, job = training_job(SIZES, 20, xpnet.SGD(), batch_size=2)
+    engine, job = CudaEngine(device), moved(job, device)
+    with shaped(shape):
+        engine.run(sweeps, [job])
+        machine.log.clear()
+        engine.run(sweeps, [job] * jobs)
+    found = [machine.count(what) for what in ("copy", "kernel", "graph", "product", "read")]
+    assert found == [1, kernels, graphs, 0, 1]
+
+
+def test_a_failed_capture_leaves_direct_launches(machine):
+    machine.can_capture = False
+    _, history = fit()
+    assert history.path.startswith("staged, direct launches (capture failed: cudaErrorStream")
+    assert machine.count("graph") == 0
+    np.testing.assert_allclose(history.train_loss, reference_losses(), rtol=1e-5)
+
+
+def test_tf32_is_used_only_when_asked_for(machine):
+    _, rounded = fit(tf32=True)
+    assert rounded.path == "staged, CUDA graph, TF32"
+    assert machine.count("tf32 product") > machine.count("product") == 0
+    machine.log.clear()
+    _, exact = fit()
+    assert machine.count("product") > machine.count("tf32 product") == 0
+    assert rounded.train_loss != exact.train_loss
+    np.testing.assert_allclose(rounded.train_loss, exact.train_loss, rtol=1e-2)
+
+
+def wrong_products(source):
+    return source.replace("sum[i][j] += left", "sum[i][j] -= left")
+
+
+def lost_updates(source):
+    return source.replace("from[row * from_pitch + column]", "from[row * from_pitch]")
+
+
+def no_compiler(source):
+    raise OSError("NVRTC is missing")
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (wrong_products, "disagrees with the eager engine: .* is off by"),
+        (lost_updates, "disagrees with the eager engine: .* is off by"),
+        (no_compiler, r"could not be built or launched \(OSError: NVRTC is missing"),
+    ],
+)
+def test_faulty_code_is_refused_and_the_network_is_untouched(machine, fault, message):
+    machine.edit_source = fault
+    net = xpnet.Network(SIZES, device="cuda", seed=0)
+    before = net.forward(X)
+    for _ in range(2):
+        with pytest.raises(xpnet.DeviceError, match=message):
+            net.fit(X, Y, batch_size=16, engine="compiled")
+    with pytest.raises(xpnet.DeviceError, match=message):
+        net.forward(X, engine="compiled")
+    np.testing.assert_array_equal(net.forward(X, engine="eager"), before)
+
+
+@pytest.mark.parametrize("fault", [wrong_products, no_compiler])
+def test_with_a_fallback_faulty_code_warns_once_and_the_eager_engine_runs(machine, auto, fault):
+    machine.edit_source = fault
+    net = xpnet.Network(SIZES, device="cuda", seed=0)
+    with pytest.warns(RuntimeWarning, match="The eager engine takes over") as caught:
+        history = net.fit(X, Y, epochs=3, batch_size=16)
+    assert (len(caught), history.engine) == (1, "eager")
+    np.testing.assert_allclose(history.train_loss, reference_losses(), rtol=1e-5)
+    assert net.fit(X, Y, epochs=1, batch_size=16).engine == "eager"
+    with pytest.warns(RuntimeWarning, match="The eager engine takes over"):
+        outputs = net.forward(X)
+    np.testing.assert_array_equal(outputs, net.forward(X, engine="eager"))
+
+
+def test_a_network_that_diverges_does_not_excuse_the_others_from_the_trial(machine):
+    machine.edit_source = wrong_products
+    nets = [xpnet.Network(SIZES, device="cuda", seed=0) for _ in range(2)]
+    optimizers = [xpnet.SGD(1e35), xpnet.SGD(0.1)]
+    with pytest.raises(xpnet.DeviceError, match="disagrees"):
+        xpnet.fit_many(nets, X, Y, optimizer=optimizers, batch_size=16, engine="compiled")
+
+
+def test_a_gradient_that_is_all_rounding_error_is_no_false_alarm(machine):
+    """With centred data and one batch, the bias's first gradient is zero but for rounding."""
+    net = xpnet.Network((4, 1), output="linear", device="cuda", seed=0)
+    history = net.fit(X, X @ [1, 2, 3, 4], epochs=1, batch_size=50, engine="compiled")
+    assert history.engine == "compiled"
+
+
+@shapes
+def test_memory_goes_with_the_fit_and_then_with_the_network(machine, shape):
+    resolve("cuda")
+    gc.disable()
+    try:
+        net, _ = fit(shape)
+        with shaped(shape):
+            net.forward(X, engine="compiled")
+        assert 0 < machine.used_bytes < 2**13
+        del net
+        assert machine.used_bytes == 0
+    finally:
+        gc.enable()
+
+
+def test_what_is_too_large_for_the_card_gets_a_cure(machine):
+    machine.memory = 2**20
+    with pytest.raises(MemoryError, match=r"A network of sizes .* cuda:0 has .* smaller layers"):
+        xpnet.Network((10**4, 10**4, 1), device="cuda")
+    net = xpnet.Network((4, 2**12, 1), device="cuda")
+    with pytest.raises(MemoryError, match=r"cuda:0 is out of memory .* fit the data in parts"):
+        net.fit(np.ones((2**16, 4)), np.ones(2**16))
+    rows = np.random.default_rng(0).random((2**14, 4), np.float32)
+    with pytest.raises(MemoryError, match=r"A batch of 16,384 rows needs .* Lower batch_size"):
+        net.fit(rows, rows[:, 0], batch_size=2**14, standardize=False, engine="compiled")
+
+
+def test_arrays_that_kernels_would_misread_are_refused(machine):
+    device = resolve("cuda")
+    sweeps, job = training_job(SIZES, 20, xpnet.SGD(), batch_size=2)
+    engine, job = CudaEngine(device), moved(job, device)
+    engine.run(sweeps, [job])
+    data = job.feeds[0].data
+    for x in (data["x"][::-1], resolve("cuda:1").asarray(data["x"])):
+        with pytest.raises(TypeError, match="x to be contiguous and on cuda:0"):
+            engine.run(sweeps, [job._replace(feeds=(Feed(20, {**data, "x": x}),))])
+
+
+def test_the_stand_in_refuses_what_a_card_would(machine):
+    import cupy
+    from stand_in_arrays import Misuse
+
+    array = cupy.zeros(4, np.uint8)
+    source = 'extern "C" __global__ void __launch_bounds__(32) nothing(char* a, int b) {}\n'
+    kernel = cupy.RawModule(code=source, options=()).get_function("nothing")
+    with pytest.raises(Misuse, match="is passed as int"):
+        kernel((1,), (32,), (array, 1))
+    with pytest.raises(TypeError, match="unexpected keyword"):
+        cupy.zeros(4, device=0)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        kernel((1,), (32,), (array, np.int32(1)))
+        with pytest.raises(Misuse, match="read during capture"):
+            array.get()
+        with pytest.raises(Misuse, match="allocation during capture"):
+            cupy.empty(1)
+        graph = stream.end_capture()
+    graph.launch()
+    del array
+    gc.collect()
+    with pytest.raises(Misuse, match="live allocations"):
+        graph.launch()
+
+
+def test_a_cublas_failure_is_reported(machine):
+    from xpnet.engines.cuda.blas import Matrix, cublas
+
+    handle, matrices = cublas(0), (Matrix(0, 1),) * 3
+    for status, error in [(3, MemoryError), (13, xpnet.DeviceError)]:
+        handle._library.cublasSgemm_v2 = lambda *args, status=status: status
+        with pytest.raises(error, match="cuBLAS"):
+            handle.multiply(matrices, (1, 1, 1), np.dtype(ctypes.c_float), 0, 256, tf32=False)

@@ -1,0 +1,44 @@
+"""With a real thread for each CUDA thread, generated code has no race and stays in bounds."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from requirements import need, need_cupy
+
+LIBRARIES = {"thread": "libtsan.so", "address": "libasan.so"}
+
+
+def run(builder, sanitizer, *words):
+    need_cupy()
+    ask = ["g++", f"-print-file-name={LIBRARIES[sanitizer]}"]
+    library = subprocess.run(ask, capture_output=True, text=True).stdout.strip()
+    need(os.path.isabs(library), f"g++'s {sanitizer} sanitizer")
+    environment = os.environ | {
+        "LD_PRELOAD": f"{library} libstdc++.so.6",
+        "ASAN_OPTIONS": "detect_leaks=0:symbolize=0",
+        "TSAN_OPTIONS": "halt_on_error=1:symbolize=0",
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    script = Path(__file__).with_name("sanitized_job.py")
+    command = [sys.executable, script, builder.folder, sanitizer, *words]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+
+
+@pytest.mark.parametrize("sanitizer", LIBRARIES)
+def test_every_shape_is_clean(builder, sanitizer):
+    done = run(builder, sanitizer, "resident", "off chip", "staged")
+    assert done.returncode == 0, done.stderr
+    assert len(done.stdout.splitlines()) == 3
+
+
+def test_a_removed_barrier_is_caught(builder):
+    done = run(builder, "thread", "resident", "--without-a-barrier")
+    assert "ThreadSanitizer: data race" in done.stderr
+
+
+def test_a_removed_edge_check_is_caught(builder):
+    done = run(builder, "address", "resident", "--without-an-edge")
+    assert "ERROR: AddressSanitizer" in done.stderr
