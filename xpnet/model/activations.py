@@ -32,6 +32,10 @@ ACTIVATIONS = {
         value=sigmoid,
         slope=lambda xp, z, a: a * (1 - a),
     ),
+    "silu": Activation(
+        value=lambda xp, z: z * sigmoid(xp, z),
+        slope=lambda xp, z, a: a + sigmoid(xp, z) * (1 - a),
+    ),
     "identity": Activation(
         value=lambda xp, z: z,
         slope=lambda xp, z, a: 1.0,

@@ -47,6 +47,17 @@ class Train:
     def __call__(
         self, xp: Namespace, state: Arrays, data: Arrays, scalars: Scalars, batch: Batch
     ) -> Result:
+        loss, gradients = self.differentiate(xp, state, data, scalars, batch)
+        updates: dict[str, Array] = {}
+        for name, g in gradients.items():
+            updates |= self.update(xp, state, name, g, scalars, scalars["step"] + batch.step + 1)
+        return Result(loss, updates)
+
+    def differentiate(
+        self, xp: Namespace, state: Arrays, data: Arrays, scalars: Scalars, batch: Batch
+    ) -> tuple[Array, dict[str, Array]]:
+        """Return the batch's summed loss, and its mean's gradient by each parameter."""
+
         def dropout(depth: int, a: Array) -> Array:
             key = subkey(_epoch_key(scalars, batch.epoch), -1 - depth)
             return dropout_mask(xp, a, batch.positions, scalars["dropout"], key)
@@ -57,13 +68,15 @@ class Train:
             loss, gradients = _penalise(
                 xp, self.net.layers(state), loss, gradients, scalars["l2"], batch.size
             )
-        t = scalars["step"] + batch.step + 1
-        updates: dict[str, Array] = {}
-        for name, g in zip(self.net.names, flatten(gradients), strict=True):
-            slots = [f"{slot}.{name}" for slot in self.slots]
-            new = self.rule(xp, state[name], g, [state[slot] for slot in slots], scalars, t)
-            updates.update(zip([name, *slots], new, strict=True))
-        return Result(loss, updates)
+        return loss, dict(zip(self.net.names, flatten(gradients), strict=True))
+
+    def update(
+        self, xp: Namespace, state: Arrays, name: str, g: Array, scalars: Scalars, t: int
+    ) -> dict[str, Array]:
+        """Return the new values of one parameter and of its slots."""
+        slots = [f"{slot}.{name}" for slot in self.slots]
+        new = self.rule(xp, state[name], g, [state[slot] for slot in slots], scalars, t)
+        return dict(zip([name, *slots], new, strict=True))
 
 
 @dataclass(frozen=True)

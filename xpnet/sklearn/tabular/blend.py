@@ -1,0 +1,164 @@
+"""Training the members, and mixing their snapshots in the shares that suit the held-out rows."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import nnls
+
+from ...inputs import Examples
+from ...network import Network
+from ...scaling import moments
+from ...tables import BLOCK
+from ...training import train
+from ..splits import stratified
+from .features import Inputs
+from .members import KINDS, Kind, Member, Plan
+
+HOLDOUT_SHARE, HOLDOUT_ROWS = 0.1, 10_000
+"""What a member holds out: this share of the rows, but no more than so many."""
+EVENNESS = 3.0
+"""The pull towards equal shares. It fades as the held-out rows grow in number."""
+LEAST_SHARE = 0.02
+"""A smaller share is not worth its time in prediction."""
+
+
+class Labelled(NamedTuple):
+    """Encoded rows. `y` is a float32 column of class codes or of standardised values."""
+
+    inputs: Inputs
+    y: np.ndarray
+    weight: np.ndarray | None
+
+    def take(self, rows: np.ndarray | slice) -> "Labelled":
+        inputs = self.inputs._replace(matrix=self.inputs.matrix[rows])
+        return Labelled(inputs, self.y[rows], None if self.weight is None else self.weight[rows])
+
+
+class Part(NamedTuple):
+    """The members of one kind after the same number of epochs."""
+
+    kind: Kind
+    epochs: int
+    networks: list[Network]
+    share: float = 0.0
+
+
+def mix(parts: Sequence[Part], inputs: Inputs) -> np.ndarray:
+    """The blend's outputs, in float64."""
+    x = {ramps: inputs.select(ramps) for ramps in {part.kind.ramps for part in parts}}
+    total = np.zeros((len(inputs.matrix), parts[0].networks[0].sizes[-1]))
+    for part in parts:
+        for network in part.networks:
+            total += np.float64(part.share / len(part.networks)) * network.forward(
+                x[part.kind.ramps]
+            )
+    return total
+
+
+def fit_blend(
+    plan: Plan,
+    members: int,
+    rows: Labelled,
+    validation: Labelled | None,
+    rng: np.random.RandomState,
+) -> list[Part]:
+    """Train `members` networks of each kind. Without `validation`, they hold out different rows."""
+    everything = np.arange(len(rows.y))
+    holdouts = [everything[:0]] * members
+    if validation is None:
+        holdouts = list(_holdouts(_strata(rows.y[:, 0], plan.output), members, rng))
+    parts = _train(plan, rows, [np.delete(everything, held) for held in holdouts], rng)
+
+    products, judged = np.zeros((len(parts), len(parts))), 0
+    for place, held in enumerate(holdouts):
+        unseen = rows.take(held) if validation is None else validation
+        judged += len(unseen.y)
+        size = max(64, BLOCK // (len(parts) * plan.outputs))
+        for start in range(0, len(unseen.y), size):
+            errors = _errors(parts, place, unseen.take(slice(start, start + size)))
+            products += errors @ errors.T
+    shares = best_shares(products, judged) if products.any() else _last_shares(parts)
+    return [part._replace(share=s) for part, s in zip(parts, shares.tolist(), strict=True) if s]
+
+
+def best_shares(products: np.ndarray, rows: int) -> np.ndarray:
+    """The shares `s` with the least squared error, `s @ products @ s`, among those adding up to 1.
+
+    That error is `|root @ s|²`. Asking in the same least-squares problem for a sum of 1 yields a
+    multiple of the answer.
+    """
+    count = len(products)
+    root = np.linalg.cholesky(
+        products / products.diagonal().mean() + EVENNESS / rows * np.eye(count)
+    ).T
+    shares, _ = nnls(np.vstack([root, np.ones(count)]), np.append(np.zeros(count), 1))
+    shares[shares < LEAST_SHARE * shares.sum()] = 0
+    return shares / shares.sum()
+
+
+def _last_shares(parts: Sequence[Part]) -> np.ndarray:
+    """With nothing to judge by, the finished networks count alike."""
+    ends = {part.kind: part.epochs for part in parts}
+    return np.array([(part.epochs == ends[part.kind]) / len(ends) for part in parts])
+
+
+def _strata(y: np.ndarray, output: str) -> np.ndarray:
+    """The classes, or up to twenty bands of the values."""
+    if output != "linear":
+        return y
+    return np.argsort(np.argsort(y, kind="stable")) * min(20, math.ceil(len(y) / 50)) // len(y)
+
+
+def _holdouts(strata: np.ndarray, count: int, rng: np.random.RandomState) -> Iterator[np.ndarray]:
+    """Sets of rows, which do not overlap until most rows have had their turn."""
+    size = min(HOLDOUT_SHARE * len(strata), HOLDOUT_ROWS)
+    left = np.arange(0)
+    for _ in range(count):
+        if len(left) <= 2 * size:
+            left = np.arange(len(strata))
+        kept, held = stratified(strata[left], size / len(left), rng)
+        yield left[held]
+        left = left[kept]
+
+
+def _train(
+    plan: Plan, rows: Labelled, orders: Sequence[np.ndarray], rng: np.random.RandomState
+) -> list[Part]:
+    """Train a network of each kind on each of `orders`, from one copy of each form of input."""
+    place, inputs = plan.device.asarray, rows.inputs
+    x, y = {ramps: place(inputs.select(ramps)) for ramps in (False, True)}, place(rows.y)
+    variances = moments(inputs.matrix, None, "X").deviation[0] ** 2
+    teams: dict[Kind, list[Member]] = {kind: [] for kind in KINDS}
+    for order in orders:
+        weight = None
+        if rows.weight is not None:
+            weight = place((rows.weight / rows.weight[order].mean()).astype(np.float32)[:, None])
+        visited = place(order.astype(np.int64)[:, None])
+        for kind, team in teams.items():
+            examples = Examples(x[kind.ramps], y, weight, visited)
+            own, seed = variances[: examples.x.shape[1]], int(rng.randint(2**31))
+            team.append(Member(kind, plan, examples, own, inputs.plain, seed))
+    members = [member for team in teams.values() for member in team]
+    train(members)
+    for member in members:
+        if member.history.diverged:
+            raise member.divergence()
+    return [
+        Part(kind, epochs, [member.snapshots[epochs] for member in team])
+        for kind, team in teams.items()
+        for epochs in team[0].snapshots
+    ]
+
+
+def _errors(parts: Sequence[Part], member: int, rows: Labelled) -> np.ndarray:
+    """A row for each part: the weighted errors of that member's outputs."""
+    x = {ramps: rows.inputs.select(ramps) for ramps in (False, True)}
+    outputs = np.array(
+        [part.networks[member].forward(x[part.kind.ramps], engine="eager") for part in parts], float
+    )
+    errors = outputs - (rows.y if outputs.shape[2] == 1 else rows.y == np.arange(outputs.shape[2]))
+    if rows.weight is not None:
+        errors *= np.sqrt(rows.weight)[:, None]
+    return errors.reshape(len(parts), -1)
