@@ -11,6 +11,7 @@ import struct
 import subprocess
 import sys
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -355,3 +356,19 @@ def test_a_loaded_network_does_not_depend_on_its_file(path):
     with path.open("r+b") as file:
         file.write(bytes(path.stat().st_size))
     assert_same_weights(net, trained())
+
+
+# A file from the first release. Never regenerate it: a new format adds a file of its own.
+
+
+def test_a_version_1_file_loads_and_resumes(backend):
+    """The figures are those of the run that saved it, which went on for two epochs more."""
+    device, engine = backend
+    rows = np.arange(36.0).reshape(12, 3) ** 2 % 17
+    inputs = pd.DataFrame(rows, columns=["a", "b", "c"])
+    targets = pd.DataFrame({"sum": rows.sum(axis=1), "product": rows[:, 0] * rows[:, 1]})
+    net = xpnet.load(Path(__file__).with_name("files") / "version1.safetensors", device)
+    assert (net.sizes, net.activation, net.output) == ((3, 4, 2), "tanh", "linear")
+    assert_allclose(net.forward(inputs[["c", "b", "a"]][:1]), [[15.20895, 66.10286]], rtol=1e-5)
+    history = net.fit(inputs, targets[["product", "sum"]], epochs=2, batch_size=5, engine=engine)
+    assert_allclose(history.train_loss, [1258.9408, 884.4363], rtol=1e-5)

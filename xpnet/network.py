@@ -28,7 +28,7 @@ class Network:
     ----------
     sizes : sequence of int
         The inputs, each hidden layer's neurons, and the outputs: for instance (13, 16, 1).
-    activation : {"relu", "tanh", "sigmoid", "identity"}
+    activation : {"relu", "silu", "tanh", "sigmoid", "identity"}
         For the hidden layers.
     output : {"sigmoid", "softmax", "linear", "poisson"}, optional
         Their losses are cross-entropy for each column, cross-entropy over the columns, half the
