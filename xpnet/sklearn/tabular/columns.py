@@ -124,7 +124,7 @@ def _as_matrix(X: Any, name: str) -> np.ndarray:
     if isinstance(X, list | tuple):
         X = np.array(X, dtype=object)
     elif isinstance(X, np.ma.MaskedArray):
-        X = np.where(np.ma.getmaskarray(X), None, X.data)
+        X = np.where(np.ma.getmaskarray(X), np.array(None), X.data)
     elif hasattr(X, "__dlpack__"):
         X = to_host(X)
     return check_array(X, dtype=None, ensure_all_finite=False, input_name=name)

@@ -122,7 +122,7 @@ class BaseTabular(BaseEstimator, ABC):
         device, rng = resolve(self.device), check_random_state(self.random_state)
         sizes = np.atleast_1d(self.hidden_layer_sizes).tolist()
         hidden = tuple(check_count("each of hidden_layer_sizes", size) for size in sizes)
-        columns, y, weight = self._check_rows(*data, suffix="")
+        columns, y, weight = self._check_rows(*data)
         outputs, output = self._learn_target(y, weight)
         columns, y, weight = self._counted_rows(columns, y, weight, "y")
         self._encoder = encoder = Encoder()
@@ -145,7 +145,7 @@ class BaseTabular(BaseEstimator, ABC):
         return columns
 
     def _check_rows(
-        self, X: Any, y: Any, weight: Any, suffix: str
+        self, X: Any, y: Any, weight: Any, suffix: str = ""
     ) -> tuple[list[Column], np.ndarray, np.ndarray | None]:
         columns = self._check_columns(X, f"X{suffix}", reset=not suffix)
         if y is None:
@@ -310,14 +310,14 @@ class TabularRegressor(RegressorMixin, BaseTabular):
 
 
 def _check_labels(y: np.ndarray) -> np.ndarray:
-    """Refuse missing labels."""
+    """Refuse missing labels. Python's numbers and booleans, held as objects, become NumPy's."""
     if y.dtype != object:
         return check_array(y, dtype=None, ensure_2d=False, input_name="y")
     names, places = Column("y", y).levels()
     if "" in names:
         row = np.flatnonzero(np.array([not name for name in names])[places])[0]
         raise ValueError(f"y has a missing label at row {row}; fill it or drop its row")
-    return y
+    return y if isinstance(y[0], str) else np.array(y.tolist())
 
 
 def _check_values(y: np.ndarray, name: str) -> np.ndarray:

@@ -26,6 +26,9 @@ LEAST_DEVIATION = 0.25
 """Scaling treats a smaller deviation as this one, so that a rare value stays moderate."""
 DAY = 86_400
 
+Series = dict[tuple[int, int], np.ndarray]
+"""The values or codes that each feature reads, with the keys of `Encoder.features`."""
+
 
 class Inputs(NamedTuple):
     """Encoded rows: `plain` columns for every network, then ramps for those that want them."""
@@ -160,7 +163,8 @@ class Encoder:
     def learn(self, columns: Sequence[Column], targets: np.ndarray, seed: int) -> Inputs:
         """Return the training rows' inputs. `targets` has standardised columns."""
         readings = [column.guess() for column in columns]
-        series, crossed = {}, {}
+        series: Series = {}
+        crossed: Series = {}
         for place, (column, reading) in enumerate(zip(columns, readings, strict=True)):
             if reading.kind != "category":
                 parts = enumerate(_parts(column, reading))
@@ -201,7 +205,7 @@ class Encoder:
         """The same as `encode`, a block of rows at a time."""
         return self._blocks(self._read(columns), len(columns[0].values))
 
-    def _read(self, columns: Sequence[Column]) -> dict[tuple[int, int], np.ndarray]:
+    def _read(self, columns: Sequence[Column]) -> Series:
         series = {}
         for place, reading in self.readings.items():
             if isinstance(category := self.features.get((place, 0)), Category):
@@ -211,14 +215,14 @@ class Encoder:
                 series |= {(place, part): values for part, values in parts}
         return series
 
-    def _join(self, series: dict[tuple[int, int], np.ndarray], rows: int) -> Inputs:
+    def _join(self, series: Series, rows: int) -> Inputs:
         matrix, start = np.empty((rows, self.width), np.float32), 0
         for block, _ in self._blocks(series, rows):
             matrix[start : start + len(block)] = block
             start += len(block)
         return Inputs(matrix, self.plain)
 
-    def _blocks(self, series: dict[tuple[int, int], np.ndarray], rows: int) -> Iterator[Inputs]:
+    def _blocks(self, series: Series, rows: int) -> Iterator[Inputs]:
         size = max(256, BLOCK // self.width)
         for start in range(0, rows, size):
             pairs = [(f, series[key][start : start + size]) for key, f in self.features.items()]

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...checkpoint import create
 from ...devices import Device, to_host
-from ...engines.jobs import Job, Sweep
+from ...engines.jobs import Job, Outcome, Sweep
 from ...inputs import Examples
 from ...model.gates import GatedTrain, ungated
 from ...model.steps import Architecture
@@ -116,9 +116,7 @@ class Member(Trainer):
             name: plan.device.asarray(a.astype(np.float32)[:, None]) for name, a in gates.items()
         }
         options = Options(epochs, plan.batch_size, dropout=DROPOUT, progress=plan.progress)
-        super().__init__(
-            replace(point, state={**point.state, **state}), examples, None, options, Member._keep
-        )
+        super().__init__(replace(point, state={**point.state, **state}), examples, None, options)
         self.kind = kind
         self.stops = [math.ceil(share * epochs) for share in SNAPSHOTS]
         self.snapshots: dict[int, Network] = {}
@@ -140,7 +138,8 @@ class Member(Trainer):
         job = super().job()
         return job._replace(scalars={**job.scalars, **self._scalars})
 
-    def _keep(self) -> None:
+    def accept(self, outcome: Outcome) -> None:
+        super().accept(outcome)
         point = self.checkpoint
         if point.epochs in self.stops:
             state = ungated(
