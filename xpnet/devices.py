@@ -38,10 +38,10 @@ class Device:
         if self.kind == "cpu":
             namespace, device = np, None
         elif self.kind == "cuda":
-            import array_api_compat.cupy as namespace  # type: ignore[no-redef]
             import cupy
+            from array_api_compat import cupy as wrapped
 
-            device = cupy.cuda.Device(getattr(device, "id", device)).id
+            namespace, device = wrapped, cupy.cuda.Device(getattr(device, "id", device)).id
         self.xp: Namespace = namespace
         self.device = device
 

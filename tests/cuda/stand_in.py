@@ -268,6 +268,7 @@ def _modules():
     linalg = _module("cupy.linalg", **_functions(real.linalg, np.linalg))
     fft = _module("cupy.fft", **_functions(real.fft, np.fft))
     members = _functions(real, np) | {"asarray": asarray, "empty": empty, "ndarray": ndarray}
+    members["from_dlpack"] = held_to(real.from_dlpack)(lambda array: array.__dlpack__())
     members |= {"cuda": cuda, "RawModule": RawModule, "linalg": linalg, "fft": fft}
     cupy = _module("cupy", __version__=real.__version__, **members)
     parts = [cupy, cuda, linalg, fft, _module("cupy.cuda.device", Device=Device)]

@@ -47,7 +47,7 @@ def test_full_sizes_match_numpy(sizes, batch_size, dtype):
 
 @pytest.mark.parametrize("sizes", [SMALL, WIDE])
 def test_a_busy_stream_changes_no_bit(cupy, sizes):
-    """The data is still being written when `fit` is called, so work on another stream would fail."""
+    """The data may still be on its way when `fit` is called, on a stream that others ignore."""
     _, expected = fit(sizes, standardize=False)
     X, y = examples(sizes, 1000)
     with cupy.cuda.Stream(non_blocking=True):

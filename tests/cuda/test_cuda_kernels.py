@@ -6,6 +6,7 @@ from cuda_cases import check_against_numpy, operations_job, random_job, shaped, 
 
 import xpnet
 from xpnet.engines.jobs import Feed, Sweep
+from xpnet.model.gates import GatedTrain
 from xpnet.model.steps import Differentiate
 
 
@@ -57,6 +58,20 @@ def test_gradients_add_up_over_batches_of_the_engines_choosing(gpu, shape):
     job = job._replace(state=job.state | sums, scalars={"l2": 0.5}, epochs=1)
     with shaped(shape):
         check_against_numpy(gpu, (Sweep(Differentiate(train.step.net)),), [job])
+
+
+@pytest.mark.parametrize("shape", ["resident", "staged"])
+def test_gated_inputs(gpu, shape):
+    optimizer = xpnet.Adam(eps=1e-4, weight_decay=0.1, decoupled_weight_decay=True)
+    network = {"dtype": "float64", "activation": "silu"}
+    (train,), job = training_job((5, 6, 1), 20, optimizer, network, batch_size=8)
+    step = GatedTrain(**vars(train.step))
+    gates = {"gate": np.ones((5, 1)), "m.gate": np.zeros((5, 1)), "v.gate": np.zeros((5, 1))}
+    names = enumerate([*step.net.names, "gate"], 1)
+    own = {f"{kind}.{name}": 1 / place for place, name in names for kind in ("pace", "shrink")}
+    job = job._replace(state=job.state | gates, scalars={**job.scalars, **own, "toll": 0.1})
+    with shaped(shape):
+        check_against_numpy(gpu, (train._replace(step=step),), [job])
 
 
 def test_blocks_share_a_job_without_updates(gpu):

@@ -66,6 +66,23 @@ def test_input_from_another_card_gets_its_output_there(machine):
     np.testing.assert_array_equal(outputs.get(), net.forward(X))
 
 
+def test_a_tensor_on_the_card_does_not_pass_through_the_host(machine):
+    x = resolve("cuda").asarray(X)
+
+    class Tensor:
+        def __dlpack_device__(self):
+            return x.__dlpack_device__()
+
+        def __dlpack__(self):
+            return x
+
+    net = xpnet.Network(SIZES, device="cuda", seed=0)
+    machine.log.clear()
+    outputs = net.forward(Tensor())
+    assert (machine.count("copy"), machine.count("read")) == (0, 1)  # whether all was finite
+    np.testing.assert_array_equal(outputs.get(), net.forward(X))
+
+
 def test_nothing_is_read_or_uploaded_within_an_eager_epoch(machine):
     resolve("cuda")
     counts = []

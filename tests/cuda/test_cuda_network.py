@@ -78,9 +78,9 @@ def test_missing_values_are_named(gpu, engine):
     bad = X.copy()
     bad[7, 2] = np.nan
     net = network("cuda")
-    with pytest.raises(ValueError, match="NaN.*row 7, column 2"):
+    with pytest.raises(ValueError, match=r"NaN.*row 7, column 2"):
         net.fit(gpu.asarray(bad), Y, engine=engine)
-    with pytest.raises(ValueError, match="NaN.*row 7, column 2"):
+    with pytest.raises(ValueError, match=r"NaN.*row 7, column 2"):
         net.forward(gpu.asarray(bad), engine=engine)
 
 

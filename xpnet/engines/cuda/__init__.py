@@ -23,7 +23,7 @@ _faults: "weakref.WeakKeyDictionary[plan.Program, dict[tuple, str]]" = weakref.W
 class CudaEngine:
     """Runs jobs on one card. With `fallback`, code that fails its trial gives way to eager code.
 
-    An engine keeps its workspaces and graphs from one `run` to the next, and frees them with itself.
+    It keeps its workspaces and graphs from one `run` to the next, and they are freed with it.
     """
 
     def __init__(self, device: Device, tf32: bool = False, fallback: bool = False) -> None:

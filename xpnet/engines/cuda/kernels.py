@@ -147,7 +147,7 @@ def _kernel(program: Program, name: str, bounds: str, parameters: str, *lines: s
 
 
 def _resident(program: Program) -> str:
-    """Blocks along x take different jobs. Those along y share the batches of a job without updates."""
+    """Blocks along x take different jobs. Along y they share the batches of one without updates."""
     sweeps = []
     for index, plan in enumerate(program.plans):
         (kernel,) = plan.launches
@@ -183,7 +183,8 @@ def _resident(program: Program) -> str:
             "load_state(frame, state, threadIdx.x, blockDim.x);",
             block("for (int64 epoch = 0; epoch < frame.epochs; ++epoch)", *sweeps),
             "// A thread unloads the elements that it loads, so the next job needs no barrier.",
-            "if (frame.result && blockIdx.y == 0) unload_state(frame, state, threadIdx.x, blockDim.x);",
+            "if (frame.result && blockIdx.y == 0)",
+            "  unload_state(frame, state, threadIdx.x, blockDim.x);",
         ),
     )
 

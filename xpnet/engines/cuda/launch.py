@@ -33,7 +33,7 @@ def build(program: Program, card: int) -> dict[str, Any]:
     module = cupy.RawModule(code=write_module(program), options=OPTIONS)
     kernels = {name: module.get_function(name) for name in kernel_names(program)}
     if program.resident:
-        kernels["resident"].max_dynamic_shared_size_bytes = program.bytes["on_chip"]
+        kernels["resident"].max_dynamic_shared_size_bytes = program.card.shared_bytes
     return kernels
 
 
@@ -77,7 +77,7 @@ class Runner:
         self, sweeps: tuple[Sweep, ...], jobs: Sequence[Job], output: Array = None
     ) -> list[Outcome]:
         """Upload once, launch, and read back once. With an `output`, the state is not returned."""
-        began, program = time.perf_counter(), self.program
+        program = self.program
         batches = [program.batches(sweeps, job) for job in jobs]
         splits, epochs = self._splits(batches), max(job.epochs for job in jobs)
         totals = cupy.zeros((len(jobs), 1 + splits * epochs * len(sweeps)))
@@ -97,6 +97,7 @@ class Runner:
             frames[place, :head] = words
             frames[place, head : head + scalars.size] = scalars.ravel().view(np.int64)
 
+        began = time.perf_counter()  # from here on, the time grows with the epochs
         path = self._launch(cupy.asarray(frames), jobs, batches, splits)
         found = totals.get()
         seconds, outcomes = time.perf_counter() - began, []

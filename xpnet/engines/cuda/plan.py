@@ -10,7 +10,7 @@ There are two shapes of program:
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..fusion import Schedule, Stage, fuse
@@ -24,7 +24,7 @@ LAUNCH_CYCLES = 3_000
 STAGED_GAIN = 1.3
 """How much quicker staged steps must be, to repay capturing them in each fit."""
 OFF_CHIP_BYTES = 2**22
-"""The most global memory that a resident block may use, since every multiprocessor needs as much."""
+"""The most global memory that a resident block may use. Every multiprocessor needs as much."""
 SHARED_LATENCY, GLOBAL_LATENCY = 30, 300
 BUSY_WARPS = 8
 """Warps that keep one multiprocessor busy."""
@@ -223,7 +223,7 @@ class Program:
         return min(256, max(16, power_above(max(room, 0) // row_bytes + 1) // 2))
 
 
-_program = functools.lru_cache(maxsize=128)(Program)
+_program: Callable[..., Program] = functools.lru_cache(maxsize=128)(Program)
 
 
 def limits_of(sweeps: tuple[Sweep, ...], jobs: Sequence[Job]) -> tuple[int, ...]:

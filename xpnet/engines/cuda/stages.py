@@ -63,7 +63,7 @@ def block(head: str, *lines: str) -> str:
 def write_stage(program: Program, plan: Plan, stage: Stage, first: int, warps: int) -> str:
     """The stage, for a team of `warps` warps of which number `first` takes the first item.
 
-    It uses the variables `warp`, `lane`, `size` (the batch's rows), `cursor`, `state` and `scratch`.
+    It uses `warp`, `lane`, `size` (the batch's rows), `cursor`, `state` and `scratch`.
     """
     return _Writer(program, plan, stage).write(first, warps)
 
