@@ -44,7 +44,7 @@ class Training:
         self.device = device
         self.networks = [workload.network(device, seed) for seed in range(networks)]
         self.data = upload(device, *workload.data())
-        self.settings = workload.settings() | {"engine": engine}
+        self.settings: dict[str, Any] = workload.settings() | {"engine": engine}
         self.path = ""
 
     def __call__(self, **changes: Any) -> History:
