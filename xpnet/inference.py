@@ -80,6 +80,10 @@ class Predictor:
         if total != 0:
             table.check_finite(block, start)
             check_range(self.checkpoint, "x", block, start)
+            raise ValueError(
+                f"{table.name} has values so large that they overflow {self.checkpoint.dtype} "
+                "inside the network"
+            )
         return output
 
 
@@ -96,22 +100,32 @@ class SparsePredictor(Predictor):
         super().__init__(checkpoint, "eager")
 
     def forward(self, X: Any) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            output, total = self._map(SparseRows(X.astype(self.checkpoint.dtype, copy=False)))
-        if total != 0:
-            raise ValueError(
-                f"X has NaN, infinity or a value too large for {self.checkpoint.dtype}"
-            )
-        return to_host(output)
+        return self._in_blocks(X, self._outputs)
 
     def predict(self, X: Any) -> np.ndarray:
-        size = max(1, OUTPUT_BLOCK // self.checkpoint.net.sizes[-1])
         if self.checkpoint.net.output in QUANTITIES:
             return super().predict(X)
-        blocks = (
-            [X] if X.shape[0] <= size else (X[i : i + size] for i in range(0, X.shape[0], size))
-        )
-        return np.concatenate([self._classes(self.forward(block)) for block in blocks])
+        return self._in_blocks(X, lambda block: self._classes(self._outputs(block)))
+
+    def _in_blocks(self, X: Any, run: Callable[[Any], np.ndarray]) -> np.ndarray:
+        """SciPy's product uses one core, so blocks go to several threads."""
+        rows, size = X.shape[0], max(64, OUTPUT_BLOCK // 8 // max(self.checkpoint.net.sizes[1:]))
+        if rows <= size:
+            return run(X)
+        from concurrent.futures import ThreadPoolExecutor
+
+        from .engines.cpu.threads import available
+
+        with ThreadPoolExecutor(available()) as pool:
+            return np.concatenate([*pool.map(lambda i: run(X[i : i + size]), range(0, rows, size))])
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        dtype = self.checkpoint.dtype
+        with np.errstate(over="ignore"):
+            output, total = self._map(SparseRows(X.astype(dtype, copy=False)))
+        if total != 0:
+            raise ValueError(f"X has NaN, infinity or a value too large for {dtype}")
+        return to_host(output)
 
 
 def loss(checkpoint: Checkpoint, examples: Examples, raw: bool = True) -> float:

@@ -83,7 +83,6 @@ class Trainer:
         self.every_epoch = options.patience is not None
         """Whether `on_progress` must see each epoch."""
         self._span = 1
-        self._sparse = examples.sparse or (validation is not None and validation.sparse)
         self._constants = constants(checkpoint, options.raw_loss)
         self._batch_size = min(options.batch_size, examples.rows)
         self._steps = -(-examples.rows // self._batch_size)
@@ -116,8 +115,7 @@ class Trainer:
         steps = point.steps + epochs * self._steps
         work = steps * self._batch_size * point.n_parameters
         small = steps < SMALL_STEPS and work < SMALL_WORK
-        name = "eager" if self._sparse else self.options.engine
-        return engines.select(name, point.device, small, self.options.tf32)
+        return engines.select(self.options.engine, point.device, small, self.options.tf32)
 
     def job(self) -> Job:
         """The next span of epochs."""
@@ -226,12 +224,8 @@ def constants(checkpoint: Checkpoint, raw_loss: bool = True) -> dict[str, Array]
 def train(trainers: Sequence[Trainer]) -> None:
     """Run trainers that share a device and `Options` to their end, together where they can be."""
     engine, options = trainers[0].engine(len(trainers)), trainers[0].options
-    groups: dict[tuple, list[Trainer]] = {}
-    for trainer in trainers:
-        kind = signature(trainer.job()) if len(trainers) > 1 else None
-        groups.setdefault((trainer.sweeps(), kind), []).append(trainer)
     with _progress(trainers) as show:
-        for (sweeps, _), group in groups.items():
+        for sweeps, group in _groups(trainers):
             while group := [trainer for trainer in group if trainer.epochs_left]:
                 outcomes = engine.run(sweeps, [trainer.job() for trainer in group])
                 for trainer, outcome in zip(group, outcomes, strict=True):
@@ -242,6 +236,16 @@ def train(trainers: Sequence[Trainer]) -> None:
         if options.patience and trainer.history.best_epoch is not None:
             trainer.checkpoint = trainer.best
             trainer.on_progress(trainer)
+
+
+def _groups(trainers: Sequence[Trainer]) -> list[tuple[tuple[Sweep, ...], list[Trainer]]]:
+    """The trainers that can share generated code, with their sweeps."""
+    if len(trainers) == 1:
+        return [(trainers[0].sweeps(), list(trainers))]
+    groups: dict[tuple, list[Trainer]] = {}
+    for trainer in trainers:
+        groups.setdefault((trainer.sweeps(), signature(trainer.job())), []).append(trainer)
+    return [(sweeps, group) for (sweeps, _), group in groups.items()]
 
 
 def _visit(examples: Examples, shuffle: bool) -> Visit | None:
@@ -264,5 +268,5 @@ def _progress(trainers: Sequence[Trainer]) -> Iterator[Callable[[], None]]:
             bar.set_postfix({name: c[-1] for name, c in curves.items() if c}, refresh=False)
         bar.update(sum(len(trainer.history.train_loss) for trainer in trainers) - bar.n)
 
-    with tqdm(total=options.epochs * len(trainers), unit="epoch") as bar:
+    with tqdm(total=sum(trainer.options.epochs for trainer in trainers), unit="epoch") as bar:
         yield show

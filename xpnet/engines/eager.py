@@ -2,12 +2,13 @@
 
 import functools
 import time
+import types
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from ..devices import Device, to_host
-from ..model.types import Array, Arrays, Batch, Scalars, Step
+from ..model.types import Array, Arrays, Batch, Order, Scalars, Step
 from .jobs import Feed, Job, Mapper, Outcome, Sweep
 from .sparse import SparseRows
 
@@ -15,11 +16,24 @@ ORDER_BLOCK = 2**16
 """Rows whose order is computed at once, so that small batches share the cost."""
 
 
+_LEAN_NUMPY = types.SimpleNamespace(
+    **vars(np)
+    | {
+        "astype": np.ndarray.astype,
+        "max": np.maximum.reduce,
+        "sum": np.add.reduce,
+        "take": np.ndarray.take,
+    }
+)
+"""NumPy without the Python wrappers that cost more than their work on a small batch."""
+
+
 class EagerEngine:
     """The reference engine. It runs on any array API namespace."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
+        self.xp = _LEAN_NUMPY if device.kind == "cpu" else device.xp
 
     def run(self, sweeps: tuple[Sweep, ...], jobs: Sequence[Job]) -> list[Outcome]:
         with self.device.active(), np.errstate(all="ignore"):
@@ -29,28 +43,33 @@ class EagerEngine:
         return functools.partial(self._map, Sweep(step), dict(state), data)
 
     def _run(self, sweeps: tuple[Sweep, ...], job: Job) -> Outcome:
-        began, xp = time.perf_counter(), self.device.xp
+        began, xp = time.perf_counter(), self.xp
         state, totals = dict(job.state), []
         for epoch in range(job.epochs):
-            scalars = {k: v[epoch] if isinstance(v, list) else v for k, v in job.scalars.items()}
+            scalars = scalars_at(job, epoch)
             for sweep, feed in zip(sweeps, job.feeds, strict=True):
-                total = 0.0
-                for batch in self._batches(sweep, feed, state, scalars, epoch):
+                total, size = 0.0, self._batch_size(sweep, feed, state)
+                for batch in self._batches(sweep.order, size, feed, scalars, epoch):
                     result = sweep.step(xp, state, feed.data, scalars, batch)
                     state.update(result.updates)
                     total = total + result.total
                 totals.append(total)
         table = to_host(xp.concat(totals)).reshape(job.epochs, len(sweeps))
-        finite = bool(xp.all(xp.stack([xp.all(xp.isfinite(array)) for array in state.values()])))
+        finite = bool(
+            functools.reduce(xp.logical_and, map(xp.all, map(xp.isfinite, state.values())))
+        )
         return Outcome(state, table, finite, time.perf_counter() - began, "eager", "array API")
 
     def _map(self, sweep: Sweep, state: Arrays, data: Arrays, x: Array) -> tuple[Array, float]:
-        xp, feed = self.device.xp, Feed(x.shape[0], {**data, "x": x})
+        xp, feed = self.xp, Feed(x.shape[0], {**data, "x": x})
         with self.device.active(), np.errstate(all="ignore"):
-            start, total = 0, xp.zeros((1, 1), dtype=xp.float64, device=_place(state))
-            for batch in self._batches(sweep, feed, state, {}, 0):
+            start = 0
+            total: Array = 0.0
+            for batch in self._batches(None, self._batch_size(sweep, feed, state), feed, {}, 0):
                 result = sweep.step(xp, state, feed.data, {}, batch)
                 part: Array = result.output
+                if batch.size == feed.rows:
+                    return part, float(result.total[0, 0])
                 if start == 0:
                     shape = (feed.rows, part.shape[1])
                     output = xp.empty(shape, dtype=part.dtype, device=part.device)
@@ -59,20 +78,19 @@ class EagerEngine:
             return output, float(total[0, 0])
 
     def _batches(
-        self, sweep: Sweep, feed: Feed, state: Arrays, scalars: Scalars, epoch: int
+        self, order: Order | None, size: int, feed: Feed, scalars: Scalars, epoch: int
     ) -> Iterator[Batch]:
-        xp, rows = self.device.xp, feed.rows
-        size = self._batch_size(sweep, feed, state)
+        xp, rows = self.xp, feed.rows
         block, step = size * max(1, ORDER_BLOCK // size), epoch * -(-rows // size)
-        where = _place(state)
+        where = None if self.device.kind == "cuda" else self.device.device
         for first in range(0, rows, block):
             count = min(block, rows - first)
             places = xp.arange(first, first + count, dtype=xp.int64, device=where)[:, None]
-            if sweep.order:
-                chosen = sweep.order(xp, feed.data, scalars, places, rows, epoch)[:, 0]
+            if order:
+                chosen = order(xp, feed.data, scalars, places, rows, epoch)[:, 0]
             for start in range(0, count, size):
                 stop = min(start + size, count)
-                if sweep.order:
+                if order:
                     take = functools.partial(self._gather, chosen[start:stop])
                 else:
                     take = functools.partial(self._slice, slice(first + start, first + stop))
@@ -82,7 +100,7 @@ class EagerEngine:
     def _gather(self, indices: Array, array: Array) -> Array:
         if isinstance(array, SparseRows):
             return array.select(indices, self.device)
-        return self.device.xp.take(array, indices, axis=0)
+        return self.xp.take(array, indices, axis=0)
 
     def _slice(self, rows: slice, array: Array) -> Array:
         if isinstance(array, SparseRows):
@@ -90,14 +108,14 @@ class EagerEngine:
         return array[rows, ...]
 
     def _batch_size(self, sweep: Sweep, feed: Feed, state: Arrays) -> int:
-        """The sweep's batch size, or one that keeps a batch's temporaries to tens of megabytes."""
+        """The sweep's batch size, or one whose temporaries fill a cache or match the weights."""
         arrays = [*state.values(), *feed.data.values()]
         if self.device.kind == "cpu":  # where sparse rows stay sparse
             arrays = [array for array in arrays if not isinstance(array, SparseRows)]
         widest = max(array.shape[1] for array in arrays)
         if sweep.batch_size is None:
-            elements = 2**24 if self.device.kind == "cuda" else 2**19
-            return max(256, elements // widest)
+            weights = max(array.size for array in state.values())
+            return max(2**24 if self.device.kind == "cuda" else 2**16, weights) // widest
         size = min(sweep.batch_size, feed.rows)
         self.device.require_memory(
             16 * size * widest, f"A batch of {size:,} rows", "Lower batch_size."
@@ -105,6 +123,5 @@ class EagerEngine:
         return size
 
 
-def _place(state: Arrays) -> object:
-    """What the namespace calls the device."""
-    return next(iter(state.values())).device
+def scalars_at(job: Job, epoch: int) -> dict[str, int | float]:
+    return {k: v[epoch] if isinstance(v, list) else v for k, v in job.scalars.items()}

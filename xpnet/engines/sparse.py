@@ -60,9 +60,14 @@ class SparseRows(NamedTuple):
             stored = self.stored[to_host(rows)]
         else:
             stored = self.stored if rows == slice(0, self.shape[0]) else self.stored[rows]
-        if device == CPU:
-            return SparseRows(stored, self.offset)
-        return device.asarray(stored.toarray() - (0 if self.offset is None else self.offset))
+        chosen = SparseRows(stored, self.offset)
+        return chosen if device == CPU else device.asarray(chosen.dense())
+
+    def dense(self) -> np.ndarray:
+        array = self.stored.toarray()
+        if self.offset is not None:
+            array -= self.offset
+        return array
 
 
 def far_from_zero(centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
@@ -74,8 +79,15 @@ class _Transposed(NamedTuple):
     rows: SparseRows
 
     def __matmul__(self, right: np.ndarray) -> np.ndarray:
+        """The offset joins as one more row, to spare a second matrix of the result's size."""
+        from scipy.sparse import csc_array
+
         stored, offset = self.rows
-        product = stored.T @ right
-        if offset is not None:
-            product -= offset.T * right.sum(axis=0)
-        return product
+        if offset is None:
+            return stored.T @ right
+        rows, columns = stored.shape
+        values = np.concatenate([stored.data, offset[0]])
+        places = np.concatenate([stored.indices, np.arange(columns)])
+        starts = np.concatenate([stored.indptr, [len(values)]])
+        longer = np.concatenate([right, -right.sum(axis=0, keepdims=True)])
+        return csc_array((values, places, starts), (columns, rows + 1)) @ longer

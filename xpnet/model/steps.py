@@ -65,7 +65,7 @@ class Train:
         masks = dropout if "dropout" in scalars else None
         loss, gradients = _differentiate(xp, self.net, state, data, batch, 1 / batch.size, masks)
         if "l2" in scalars:
-            loss, gradients = _penalise(
+            loss, gradients = penalise(
                 xp, self.net.layers(state), loss, gradients, scalars["l2"], batch.size
             )
         return loss, dict(zip(self.net.names, flatten(gradients), strict=True))
@@ -94,7 +94,7 @@ class Differentiate:
         loss, gradients = _differentiate(xp, self.net, state, data, batch, share)
         if "l2" in scalars:
             l2 = scalars["l2"] * batch.size / batch.rows
-            loss, gradients = _penalise(xp, self.net.layers(state), loss, gradients, l2, batch.rows)
+            loss, gradients = penalise(xp, self.net.layers(state), loss, gradients, l2, batch.rows)
         pairs = zip(self.net.names, flatten(gradients), strict=True)
         return Result(loss, {f"d.{name}": state[f"d.{name}"] + g for name, g in pairs})
 
@@ -115,7 +115,7 @@ class Score:
 
 @dataclass(frozen=True)
 class Predict:
-    """The outputs, in raw units. The total is zero unless an input is not finite."""
+    """The outputs, in raw units. The total is zero unless an input or a logit is not finite."""
 
     net: Architecture
 
@@ -127,7 +127,7 @@ class Predict:
         output = OUTPUTS[self.net.output].value(xp, z)
         if "y.gain" in data:
             output = xp.astype(output, xp.float64) / data["y.gain"] + data["y.centre"]
-        return Result(_sum(xp, x - x), output=output)
+        return Result(_sum(xp, x - x) + _sum(xp, z - z), output=output)
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,7 @@ def _differentiate(
     return loss, backward(xp, layers, activation, x, hidden, delta)
 
 
-def _penalise(
+def penalise(
     xp: Namespace, layers: Layers, loss: Array, gradients: Layers, l2: float, rows: int
 ) -> tuple[Array, Layers]:
     """Add `l2 / 2` times the squared weights, biases aside, to a batch's summed loss."""

@@ -22,15 +22,18 @@ from ..model.steps import Architecture
 from ..tables import is_plain
 from . import draws
 from .data import Rows, place_inputs
-from .descent import Course, Descent
+from .descent import Course, Descent, batch_size
 from .lbfgs import Lbfgs
-from .solver import TINY_EPOCH, Problem
+from .solver import Problem
 from .tally import Tally, measure, rescale
 from .validation import Validation, hold_out
 from .weights import Weights, with_layers
 
 OUTPUTS = {"logistic": "sigmoid", "softmax": "softmax", "identity": "linear", "exp": "poisson"}
 """The model's name for each `out_activation_`."""
+
+TINY_WORK, TINY_STEPS = 2 * 10**5, 500
+"""Rows times parameters, and steps, below which a fit ends before a compiler would."""
 
 _DTYPES = (np.float64, np.float32)
 _MEMORY = ("_weights", "_tally", "_course", "_shuffles", "_split_state", "_digest", "_class_totals")
@@ -177,6 +180,7 @@ class BaseMLP(BaseEstimator, ABC):
             held and Validation.of(held, point),
             l2=self.alpha / mean_weight,
             iterations=1 if stream else self.max_iter,
+            engine=self._engine(point, rows, stream),
         )
         if self.solver != "lbfgs":
             return self._descent(problem, rows.y, rng, stream)
@@ -191,7 +195,9 @@ class BaseMLP(BaseEstimator, ABC):
     ) -> tuple[Any, Any, np.ndarray | None]:
         """scikit-learn's checks, which take longer than a small chunk, unless they must pass."""
         plain_y = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biufU"
-        if reset or not (plain_y and self._is_plain(X) and len(X) == len(y) and _finite(X, y)):
+        if reset or not (
+            plain_y and self._is_plain(X) and y.shape == X.shape[:1] and _finite(X, y)
+        ):
             X, y = validate_data(
                 self, X, y, accept_sparse="csr", multi_output=True, dtype=_DTYPES, reset=reset
             )
@@ -206,9 +212,9 @@ class BaseMLP(BaseEstimator, ABC):
     def _is_plain(self, X: Any) -> bool:
         known = vars(self)
         return (
-            is_plain(X)
-            and X.shape[1] == known.get("n_features_in_")
-            and len(X) > 0
+            (is_plain(X) or (issparse(X) and X.format == "csr" and X.dtype in _DTYPES))
+            and X.shape[1:] == (known.get("n_features_in_"),)
+            and X.shape[0] > 0
             and "feature_names_in_" not in known
         )
 
@@ -273,6 +279,13 @@ class BaseMLP(BaseEstimator, ABC):
         self._tally = tally if stream else tally._replace(settled=True)
         return rescale(point, before, tally) if scaled else point
 
+    def _engine(self, point: Checkpoint, rows: Rows, stream: bool) -> str:
+        """Streams and L-BFGS are never tiny: nobody knows how many steps they will take."""
+        if stream or self.solver == "lbfgs" or rows.count * point.n_parameters >= TINY_WORK:
+            return "auto"
+        steps = point.steps + self.max_iter * -(-rows.count // batch_size(self))
+        return "eager" if steps < TINY_STEPS else "auto"
+
     def _descent(
         self, problem: Problem, y: np.ndarray, rng: np.random.RandomState | None, stream: bool
     ) -> Descent:
@@ -328,7 +341,7 @@ class BaseMLP(BaseEstimator, ABC):
             X = validate_data(self, X, accept_sparse="csr", reset=False)
         weights = self._weights
         point = weights.current(self._activation, OUTPUTS[self.out_activation_], self.device)
-        engine = weights.engine if X.shape[0] * point.n_parameters < 8 * TINY_EPOCH else "auto"
+        engine = weights.engine if X.shape[0] * point.n_parameters < TINY_WORK else "auto"
         try:
             result = getattr(weights.predictor("sparse" if issparse(X) else engine), method)(X)
         except ValueError:
@@ -339,8 +352,9 @@ class BaseMLP(BaseEstimator, ABC):
         return result
 
 
-def _finite(X: np.ndarray, y: np.ndarray) -> bool:
-    return bool(np.isfinite(X).all() and (y.dtype.kind != "f" or np.isfinite(y).all()))
+def _finite(X: Any, y: np.ndarray) -> bool:
+    values = X.data if issparse(X) else X
+    return bool(np.isfinite(values).all() and (y.dtype.kind != "f" or np.isfinite(y).all()))
 
 
 def _result_type(point: Checkpoint, dtype: np.dtype) -> np.dtype:

@@ -1,22 +1,29 @@
 """The `sgd` and `adam` solvers: the training loop, under scikit-learn's rates and stopping rule."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from .. import engines
 from ..checkpoint import Checkpoint
-from ..engines.jobs import Feed, Job, Outcome, Sweep
+from ..devices import CPU
+from ..engines import densify
+from ..engines.jobs import Engine, Feed, Job, Outcome, Sweep
+from ..model.steps import Train
 from ..model.types import Array, Arrays, Namespace, Scalars
 from ..optimizers import SGD, Adam, Optimizer
 from ..training import Options, Trainer, begin, train
 from .draws import Shuffles
 from .solver import Problem, Solution, divergence
 
-AUTO_BATCH = 200
 RATE_CUT, LEAST_RATE = 5, 1e-6
 """What the adaptive schedule divides the rate by, and where it gives up."""
+
+# A stream of small chunks would spend a tenth of its time checking the same settings again.
+_options, _adam, _sgd = (functools.lru_cache(maxsize=8)(cls) for cls in (Options, Adam, SGD))
 
 
 @dataclass
@@ -48,16 +55,15 @@ class Descent(Trainer):
         self.invscaling = model.solver == "sgd" and model.learning_rate == "invscaling"
         self.solution = Solution(problem.start)
 
-        size = AUTO_BATCH if model.batch_size == "auto" else model.batch_size
+        size = batch_size(model)
         shuffle = model.shuffle and size < problem.examples.rows
         self.shuffles = shuffles if shuffle else None
-        options = Options(
+        options = _options(
             epochs=problem.iterations,
             batch_size=size,
             shuffle=shuffle and shuffles is None,
             dropout=model.dropout,
             l2=problem.l2,
-            engine=problem.engine,
             progress=False,
             raw_loss=False,
         )
@@ -68,6 +74,7 @@ class Descent(Trainer):
             problem.validation and problem.validation.examples,
             options,
         )
+        self._narrow = densify.suits(start.net.sizes[0], self._batch_size)
         self.every_epoch = self.invscaling or problem.validation is not None
         if problem.unit != 1:
             unit = np.full((1, start.net.sizes[-1]), problem.unit)
@@ -92,22 +99,34 @@ class Descent(Trainer):
         """No more epochs than it would take for the stopping rule to act."""
         return min(super().span, max(1, self.model.n_iter_no_change + 1 - self.course.stalls))
 
+    def engine(self, networks: int = 1) -> Engine:
+        device = self.checkpoint.device
+        if self.problem.sparse and self._narrow:
+            return densify.DenseBlocks(device, engines.select(self.problem.engine, device))
+        return engines.select("eager" if self.problem.sparse else self.problem.engine, device)
+
     def sweeps(self) -> tuple[Sweep, ...]:
-        training, *others = super().sweeps()
-        return (training._replace(order=_listed) if self.shuffles else training, *others)
+        (step, size, order), *others = super().sweeps()
+        if self.examples.sparse and not self._narrow and self.checkpoint.device == CPU:
+            from .wide import WideTrain  # which imports the compiler
+
+            step = WideTrain(cast(Train, step))
+        if validation := self.problem.validation:
+            others.append(validation.sweep)
+        return Sweep(step, size, _listed if self.shuffles else order), *others
 
     def job(self) -> Job:
-        job = super().job()
-        if self.shuffles is None:
-            return job
+        job, device = super().job(), self.checkpoint.device
         (rows, data), *others = job.feeds
-        device = self.checkpoint.device
-        order = device.asarray(self.shuffles.draw(rows, job.epochs))
-        with device.active():
-            order = (
-                device.xp.take(data["order"], order, axis=0) if "order" in data else order[:, None]
-            )
-        return job._replace(feeds=(Feed(rows, {**data, "order": order}), *others))
+        if self.shuffles:
+            order = device.asarray(self.shuffles.draw(rows, job.epochs))
+            with device.active():
+                kept = data.get("order")
+                order = order[:, None] if kept is None else device.xp.take(kept, order, axis=0)
+            data = {**data, "order": order}
+        if validation := self.problem.validation:
+            others.append(validation.feed)
+        return job._replace(feeds=(Feed(rows, data), *others))
 
     def accept(self, outcome: Outcome) -> None:
         history, solution, done = self.history, self.solution, len(self.solution.losses)
@@ -115,9 +134,7 @@ class Descent(Trainer):
         if len(history.train_loss) == done:
             raise divergence(self.checkpoint, False, self._cure())
         if validation := self.problem.validation:
-            solution.validation_scores.append(
-                validation.score(self.checkpoint, self.options.engine)
-            )
+            solution.validation_scores.append(validation.score(outcome.totals[-1, -1]))
             solution.validation_losses.append(history.val_loss[-1])
         if not self.early or history.val_loss[-1] < self.course.best:
             solution.checkpoint = self.checkpoint
@@ -170,10 +187,10 @@ class Descent(Trainer):
     def _optimizer(self) -> Optimizer:
         model, rate = self.model, self._rate()
         if model.solver == "adam":
-            return Adam(rate, (model.beta_1, model.beta_2), model.epsilon, convention="sklearn")
+            return _adam(rate, (model.beta_1, model.beta_2), model.epsilon, convention="sklearn")
         momentum = min(model.momentum, math.nextafter(1, 0))  # scikit-learn allows 1
         nesterov = model.nesterovs_momentum and momentum > 0
-        return SGD(rate, momentum, nesterov=nesterov, convention="sklearn")
+        return _sgd(rate, momentum, nesterov=nesterov, convention="sklearn")
 
     def _cure(self) -> str:
         return f"lower learning_rate_init from {self.model.learning_rate_init:g}"
@@ -181,6 +198,10 @@ class Descent(Trainer):
     def _say(self, text: str) -> None:
         if self.model.verbose:
             print(text)
+
+
+def batch_size(model: Any) -> int:
+    return 200 if model.batch_size == "auto" else model.batch_size
 
 
 def _listed(

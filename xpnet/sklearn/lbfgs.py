@@ -11,7 +11,7 @@ from scipy.optimize import OptimizeResult, minimize
 from .. import engines
 from ..devices import to_host
 from ..engines.jobs import Job, Sweep
-from ..model.steps import Differentiate
+from ..model.steps import Differentiate, Score
 from ..training import constants
 from .solver import Problem, Solution, divergence
 
@@ -23,9 +23,10 @@ class Lbfgs:
         self.model, self.problem, point = model, problem, problem.start
         self.start = replace(point, state=point.parameters, optimizer=None, steps=0)
         self.solution = Solution(self.start)
-        self._engine = engines.select(problem.engine, point.device)
+        self._engine = engines.select("eager" if problem.sparse else problem.engine, point.device)
         self._sweeps = (Sweep(Differentiate(point.net)),)
-        self._feeds = (problem.examples.feed(constants(point, raw_loss=False)),)
+        self._constants = constants(point, raw_loss=False)
+        self._feeds = (problem.examples.feed(self._constants),)
         self._zeros = self.start.zeros(["d"])
         shapes = {name: array.shape for name, array in self.start.state.items()}
         ends = itertools.pairwise(itertools.accumulate(map(math.prod, shapes.values()), initial=0))
@@ -63,8 +64,11 @@ class Lbfgs:
             raise divergence(self.start, False, "")
         point = replace(self.start, state=self._unpack(intermediate_result.x.copy()))
         if validation := problem.validation:
-            solution.validation_losses.append(problem.loss(point, validation.examples))
-            solution.validation_scores.append(validation.score(point, problem.engine))
+            feeds = validation.examples.feed(self._constants), validation.feed
+            sweeps = Sweep(Score(point.net)), validation.sweep
+            ((loss, errors),) = self._engine.run(sweeps, [Job(point.state, feeds)])[0].totals
+            solution.validation_losses.append(problem.unit * float(loss) / feeds[0].rows)
+            solution.validation_scores.append(validation.score(errors))
         solution.checkpoint = point
         solution.losses.append(problem.unit * float(intermediate_result.fun))
         if self.model.verbose:

@@ -13,9 +13,6 @@ from ..inputs import Examples
 from ..model.outputs import QUANTITIES
 from .validation import Validation
 
-TINY_EPOCH, TINY_FIT = 2 * 10**5, 10**8
-"""Rows times parameters, in an epoch and in all, below which a fit ends before a compiler would."""
-
 EXPLOSION = 1e6
 """How many times its starting value a loss may end at, before that counts as divergence."""
 
@@ -29,17 +26,16 @@ class Problem(NamedTuple):
     l2: float
     """`alpha` over the rows' mean weight."""
     iterations: int
+    engine: str
+
+    @property
+    def sparse(self) -> bool:
+        return self.examples.sparse or bool(self.validation and self.validation.examples.sparse)
 
     @property
     def unit(self) -> float:
         """scikit-learn reports the squared error's mean over the outputs, and others' sum."""
         return 1 / self.start.net.sizes[-1] if self.start.net.output == "linear" else 1.0
-
-    @property
-    def engine(self) -> str:
-        work = self.examples.rows * self.start.n_parameters
-        tiny = work < TINY_EPOCH and (self.start.epochs + self.iterations) * TINY_EPOCH < TINY_FIT
-        return "eager" if tiny or self.examples.sparse else "auto"
 
     def loss(self, point: Checkpoint, examples: Examples) -> float:
         """The loss as the curves report it, less the penalty."""

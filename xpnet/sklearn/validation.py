@@ -1,45 +1,79 @@
 """Rows that are watched and not trained on: choosing them, and scoring a network on them."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.model_selection import train_test_split
 
 from ..checkpoint import Checkpoint
-from ..devices import to_host
+from ..engines.jobs import Feed, Sweep
 from ..inputs import Examples
 from ..model.outputs import QUANTITIES
+from ..model.steps import Architecture, Predict
+from ..model.types import Array, Arrays, Batch, Namespace, Result, Scalars
+from ..scaling import moments
 from .data import Rows
 from .splits import stratified
-from .weights import predictor
+
+
+@dataclass(frozen=True)
+class Errors:
+    """A step whose total counts wrong rows, or adds up squared errors times `error.gain`.
+
+    An engine runs it after each epoch, where scikit-learn's metrics would outlast a short one.
+    """
+
+    net: Architecture
+
+    def __call__(
+        self, xp: Namespace, state: Arrays, data: Arrays, scalars: Scalars, batch: Batch
+    ) -> Result:
+        output: Array = Predict(self.net)(xp, state, data, scalars, batch).output
+        y = xp.astype(batch.take(data["y"]), output.dtype)
+        if self.net.output in QUANTITIES:
+            gap = xp.astype(output - y, xp.float64)
+            errors = xp.sum(gap * gap * data["error.gain"], axis=1, keepdims=True)
+        elif self.net.output == "softmax":
+            codes = xp.arange(self.net.sizes[-1], dtype=y.dtype, device=y.device)
+            best = output == xp.max(output, axis=1, keepdims=True)
+            first = -xp.max(xp.where(best, -codes, -np.inf), axis=1, keepdims=True)
+            errors = xp.abs(first - y) > 0
+        else:
+            errors = xp.max(xp.abs(xp.astype(output > 0.5, y.dtype) - y), axis=1, keepdims=True)
+        errors = xp.astype(errors, xp.float64) * batch.take(data["error.weight"])
+        return Result(xp.sum(errors, axis=0, keepdims=True))
 
 
 class Validation(NamedTuple):
-    """`examples` are for the loss. The score ignores class weights, as `score` does."""
+    """`examples` are for the loss, and the rest for the score, which ignores class weights."""
 
     examples: Examples
-    rows: Rows
+    sweep: Sweep
+    feed: Feed
+    weight: float
+    """That of all rows."""
+    best: float
+    """The score without errors. A constant target's R² counts as zero."""
 
     @classmethod
     def of(cls, rows: Rows, point: Checkpoint) -> "Validation":
         if not rows.total:
             raise ValueError("class_weight leaves the validation rows without any weight")
-        return cls(rows.examples(point, rows.total / rows.count), rows)
+        examples = rows.examples(point, rows.total / rows.count)
+        weight = np.ones(rows.count) if rows.sample_weight is None else rows.sample_weight
+        extra, best = {"error.weight": weight[:, None]}, 1.0
+        if point.net.output in QUANTITIES:
+            variance = moments(rows.y, weight[:, None], "y_val").deviation ** 2
+            extra["error.gain"] = 1 / np.where(variance > 0, variance * variance.size, np.inf)
+            best = float(np.mean(variance > 0))
+        extra = {name: point.device.asarray(array) for name, array in extra.items()}
+        feed = examples._replace(weight=None).feed(point.scaling() | extra)
+        return cls(examples, Sweep(Errors(point.net)), feed, float(weight.sum()), best)
 
-    def score(self, point: Checkpoint, engine: str) -> float:
-        """Accuracy or R². scikit-learn's own spend longer on checks than a short epoch takes."""
-        x, y, engine = self.rows.x, self.rows.y, "sparse" if self.examples.sparse else engine
-        predicted = to_host(predictor(point, engine).predict(x)).reshape(y.shape)
-        if point.net.output not in QUANTITIES:
-            return float(self._mean((predicted == y).all(axis=1)))
-        y = y.astype(np.float64, copy=False)
-        with np.errstate(all="ignore"):
-            error, spread = self._mean((y - predicted) ** 2), self._mean((y - self._mean(y)) ** 2)
-            return float(np.where(spread > 0, 1 - error / spread, error == 0).mean())
-
-    def _mean(self, values: np.ndarray) -> np.ndarray:
-        weight = self.rows.sample_weight
-        return values.mean(axis=0) if weight is None else weight @ values / weight.sum()
+    def score(self, total: float) -> float:
+        """Accuracy or R², from the total of `sweep`."""
+        return float(self.best * self.weight - total) / self.weight
 
 
 def hold_out(
@@ -57,7 +91,8 @@ def hold_out(
     if output == "softmax":
         kept, held = (rows[part] for part in stratified(y[rows, 0], fraction, rng))
     else:
-        strata = y[rows] == 1 if output == "sigmoid" and y.shape[1] == 1 else None
+        binary = output == "sigmoid" and y.shape[1] == 1
+        strata = np.where(y[rows, 0], "True", "False") if binary else None
         kept, held = train_test_split(rows, random_state=rng, test_size=fraction, stratify=strata)
     if len(held) < 2:
         raise ValueError(

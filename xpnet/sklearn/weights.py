@@ -73,7 +73,8 @@ class Weights:
         point, predictors = self.checkpoint, self._predictors
         assert point is not None
         if engine not in predictors:
-            predictors[engine] = predictor(point, engine)
+            sparse = engine == "sparse"
+            predictors[engine] = SparsePredictor(point) if sparse else Predictor(point, engine)
         return predictors[engine]
 
     def _has_changed(self) -> bool:
@@ -106,10 +107,6 @@ class Weights:
             point = replace(point, state=state)
         self.checkpoint, self._predictors, self.edited = point, {}, True
         self._agreed = _as_lists([(W.copy(), b.copy()) for W, b in layers])
-
-
-def predictor(checkpoint: Checkpoint, engine: str) -> Predictor:
-    return SparsePredictor(checkpoint) if engine == "sparse" else Predictor(checkpoint, engine)
 
 
 def to_raw(point: Checkpoint) -> HostLayers:
