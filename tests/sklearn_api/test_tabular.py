@@ -134,6 +134,13 @@ def test_noise_is_not_learnt():
     assert log_loss(y[500:], model.predict_proba(X[500:])) < 1.04 * np.log(2)
 
 
+def test_two_useful_columns_are_found_among_hundreds():
+    X = np.random.default_rng(0).normal(size=(700, 300))
+    y = X[:, 7] + X[:, 200] > 0
+    model = TabularClassifier(hidden_layer_sizes=32, random_state=0).fit(X[:200], y[:200])
+    assert model.score(X[200:], y[200:]) > 0.88
+
+
 def test_devices_agree(device, data):
     X, y = data
     model = TabularClassifier(**QUICK).fit(X, y, sample_weight=1 + y)

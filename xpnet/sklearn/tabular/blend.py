@@ -14,7 +14,7 @@ from ...tables import BLOCK
 from ...training import train
 from ..splits import stratified
 from .features import Inputs
-from .members import KINDS, Kind, Member, Plan
+from .members import KINDS, Kind, Member, Plan, Survey
 
 HOLDOUT_SHARE, HOLDOUT_ROWS = 0.1, 10_000
 """What a member holds out: this share of the rows, but no more than so many."""
@@ -61,15 +61,19 @@ def fit_blend(
     plan: Plan,
     members: int,
     rows: Labelled,
+    targets: np.ndarray,
     validation: Labelled | None,
     rng: np.random.RandomState,
 ) -> list[Part]:
-    """Train `members` networks of each kind. Without `validation`, they hold out different rows."""
+    """Train `members` networks of each kind. Without `validation`, they hold out different rows.
+
+    `targets` has standardised columns that describe `rows.y`.
+    """
     everything = np.arange(len(rows.y))
     holdouts = [everything[:0]] * members
     if validation is None:
         holdouts = list(_holdouts(_strata(rows.y[:, 0], plan.output), members, rng))
-    parts = _train(plan, rows, [np.delete(everything, held) for held in holdouts], rng)
+    parts = _train(plan, rows, targets, [np.delete(everything, held) for held in holdouts], rng)
 
     products, judged = np.zeros((len(parts), len(parts))), 0
     for place, held in enumerate(holdouts):
@@ -124,7 +128,11 @@ def _holdouts(strata: np.ndarray, count: int, rng: np.random.RandomState) -> Ite
 
 
 def _train(
-    plan: Plan, rows: Labelled, orders: Sequence[np.ndarray], rng: np.random.RandomState
+    plan: Plan,
+    rows: Labelled,
+    targets: np.ndarray,
+    orders: Sequence[np.ndarray],
+    rng: np.random.RandomState,
 ) -> list[Part]:
     """Train a network of each kind on each of `orders`, from one copy of each form of input."""
     place, inputs = plan.device.asarray, rows.inputs
@@ -136,10 +144,12 @@ def _train(
         if rows.weight is not None:
             weight = place((rows.weight / rows.weight[order].mean()).astype(np.float32)[:, None])
         visited = place(order.astype(np.int64)[:, None])
+        survey = Survey(
+            inputs.plain, variances, _evidence(inputs.matrix, variances, targets, order)
+        )
         for kind, team in teams.items():
             examples = Examples(x[kind.ramps], y, weight, visited)
-            own, seed = variances[: examples.x.shape[1]], int(rng.randint(2**31))
-            team.append(Member(kind, plan, examples, own, inputs.plain, seed))
+            team.append(Member(kind, plan, examples, survey, int(rng.randint(2**31))))
     members = [member for team in teams.values() for member in team]
     train(members)
     for member in members:
@@ -150,6 +160,15 @@ def _train(
         for kind, team in teams.items()
         for epochs in team[0].snapshots
     ]
+
+
+def _evidence(
+    x: np.ndarray, variances: np.ndarray, targets: np.ndarray, order: np.ndarray
+) -> np.ndarray:
+    """Each input's largest correlation with a target, in standard errors, on the rows `order`."""
+    centred = np.zeros(targets.shape, x.dtype)
+    centred[order] = targets[order] - targets[order].mean(axis=0)
+    return np.abs(centred.T @ x).max(axis=0) / np.sqrt(len(order) * variances + 1e-12)
 
 
 def _errors(parts: Sequence[Part], member: int, rows: Labelled) -> np.ndarray:

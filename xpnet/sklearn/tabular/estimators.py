@@ -68,7 +68,7 @@ class BaseTabular(BaseEstimator, ABC):
         """`y` as a float32 column, and the rows' weights in the loss."""
 
     def _describe_target(self, y: np.ndarray) -> np.ndarray:
-        """Standardised columns, whose means by level stand for a large category."""
+        """Standardised columns, for judging inputs and for describing a category's levels."""
         return y.astype(np.float64)
 
     @_fit_context(prefer_skip_nested_validation=True)
@@ -126,14 +126,15 @@ class BaseTabular(BaseEstimator, ABC):
         outputs, output = self._learn_target(y, weight)
         columns, y, weight = self._counted_rows(columns, y, weight, "y")
         self._encoder = encoder = Encoder()
-        inputs = encoder.learn(columns, self._describe_target(y), rng.randint(2**31))
+        targets = self._describe_target(y)
+        rows = Labelled(encoder.learn(columns, targets, rng.randint(2**31)), y, weight)
         held = self._read_validation(*validation)
 
         self.n_members_ = int(self.n_members or default_members(len(y)))
         self.epochs_ = int(self.epochs or default_epochs(len(y)))
         batch_size = default_batch_size(len(y))
         plan = Plan(hidden, outputs, output, self.epochs_, batch_size, device, self.progress)
-        self._parts = fit_blend(plan, self.n_members_, Labelled(inputs, y, weight), held, rng)
+        self._parts = fit_blend(plan, self.n_members_, rows, targets, held, rng)
         self._placed = self.device
         self.blend_ = {(part.kind.name, part.epochs): part.share for part in self._parts}
         kinds = {place: reading.kind for place, reading in encoder.readings.items()}

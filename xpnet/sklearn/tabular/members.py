@@ -29,25 +29,27 @@ class Kind(NamedTuple):
 
     name: str
     activation: str
-    ramps: bool
+    ramps: bool = True
     """Whether numbers come with their piecewise-linear encoding."""
-    reach: float
+    evidence: float = 0.0
+    """What an input must show in `Survey.evidence` to be used at all."""
+    reach: float = 1.0
     """The deviation of the first layer's sums at the start."""
-    first_pace: float
+    first_pace: float = 0.3
     """The first layer's rate, as a share of what a later layer of that size has."""
-    gate_pace: float
-    toll: float
+    gate_pace: float = 0.2
+    toll: float = 0.0
     """How hard gates are pushed shut."""
-    decay: float
+    decay: float = 6.0
     """Weight decay: a weight without gradient ends at exp(-decay) of its start."""
-    length: float
+    length: float = 1.0
     """Its share of the epochs."""
 
 
 KINDS = (
-    Kind("smooth", "silu", False, 1.7, 0.85, gate_pace=0.2, toll=0.0, decay=6.0, length=1.0),
-    Kind("sharp", "relu", True, 1.0, 0.3, gate_pace=0.2, toll=0.0, decay=6.0, length=1.0),
-    Kind("sparse", "relu", True, 1.0, 0.3, gate_pace=0.5, toll=0.25, decay=2.0, length=0.5),
+    Kind("smooth", "silu", ramps=False, reach=1.7, first_pace=0.85),
+    Kind("sharp", "relu"),
+    Kind("sparse", "relu", evidence=3.0, gate_pace=0.5, toll=0.25, decay=2.0, length=0.25),
 )
 
 RATE, BIAS_PACE, BETAS, DROPOUT = 0.1, 0.05, (0.9, 0.95), 0.1
@@ -73,6 +75,15 @@ class Plan(NamedTuple):
     progress: bool | None
 
 
+class Survey(NamedTuple):
+    """What is known of each input before training. The first `plain` are not ramps."""
+
+    plain: int
+    variances: np.ndarray
+    evidence: np.ndarray
+    """Its correlation with the target on the member's rows, in standard errors."""
+
+
 def default_members(rows: int) -> int:
     """Small tables need more holdouts to judge by, and can afford them."""
     return 4 if rows < 3000 else 2
@@ -92,32 +103,23 @@ class Member(Trainer):
     """One network's training. It leaves an ordinary network for each of `SNAPSHOTS`."""
 
     def __init__(
-        self,
-        kind: Kind,
-        plan: Plan,
-        examples: Examples,
-        variances: np.ndarray,
-        plain: int,
-        seed: int,
+        self, kind: Kind, plan: Plan, examples: Examples, survey: Survey, seed: int
     ) -> None:
-        """`variances` are those of the inputs, of which the first `plain` are not ramps."""
-        net = Architecture(
-            (len(variances), *plan.hidden, plan.outputs), kind.activation, plan.output
-        )
-        epochs = math.ceil(kind.length * plan.epochs)
-        gate = np.where(np.arange(len(variances)) < plain, 1, RAMP_GATE)
-        fans = [max(float(variances @ gate**2), 1.0), *plan.hidden]
-
+        width, epochs = examples.x.shape[1], math.ceil(kind.length * plan.epochs)
+        admitted = survey.evidence[:width] >= kind.evidence
+        gate = np.where(np.arange(width) < survey.plain, 1, RAMP_GATE) * admitted
+        fans = [max(float(survey.variances[:width] @ gate**2), 1.0), *plan.hidden]
+        net = Architecture((width, *plan.hidden, plan.outputs), kind.activation, plan.output)
         layers = _random_layers(net.sizes, fans, kind.reach, np.random.default_rng(seed))
+        layers[0][0][~admitted] = 0  # with its gate at zero too, neither ever gets a gradient
+
         adam = Adam(RATE, BETAS, schedule=CosineDecay(epochs))
         point = begin(create(net, "float32", plan.device, seed, layers), adam, examples, {})
-        gates = {"gate": gate} | {f"{slot}.gate": 0 * gate for slot in adam.slots}
-        state = {
-            name: plan.device.asarray(a.astype(np.float32)[:, None]) for name, a in gates.items()
-        }
+        state = dict(point.state)
+        for name, values in {"gate": gate, **{f"{s}.gate": 0 * gate for s in adam.slots}}.items():
+            state[name] = plan.device.asarray(values.astype(np.float32)[:, None])
         options = Options(epochs, plan.batch_size, dropout=DROPOUT, progress=plan.progress)
-        super().__init__(replace(point, state={**point.state, **state}), examples, None, options)
-        self.kind = kind
+        super().__init__(replace(point, state=state), examples, None, options)
         self.stops = [math.ceil(share * epochs) for share in SNAPSHOTS]
         self.snapshots: dict[int, Network] = {}
         """By the number of epochs that each was trained for."""
