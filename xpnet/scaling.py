@@ -1,5 +1,6 @@
 """Column scaling: learning it, and folding it into weights so that users see raw units."""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ HostLayers = list[tuple[np.ndarray, np.ndarray]]
 
 CHUNK = 2**16
 """Elements handled at once on the host, few enough to stay in cache."""
+FAR_OUT = 1000
+"""Squared deviations from the mean at which a row is a poor origin. None of fewer rows can be."""
 
 
 class Scaler(NamedTuple):
@@ -73,22 +76,22 @@ def moments(array: Array, weight: Array | None, name: str) -> Moments:
 def _dense_moments(array: Array, weight: Array | None) -> tuple[np.ndarray, np.ndarray]:
     """Sum about the first row, and if that is so far out as to cost digits, about the mean."""
     device = device_of(array)
-    xp = device.xp
+    xp, harmless = device.xp, weight is None and array.shape[0] <= FAR_OUT
     with device.active():
-        total = array.shape[0] if weight is None else xp.sum(weight, dtype=xp.float64)
-        origin = xp.astype(array[:1, ...], xp.float64)
+        origin = xp.asarray(array[:1, ...], dtype=xp.float64)
         for _ in range(3):
-            first = second = 0.0
-            for rows, share in _chunks(device, array, weight):
-                offset = rows - origin
-                first = first + share @ offset
-                offset *= offset
-                second = second + share @ offset
-            shift = first / total
-            origin, variance = origin + shift, second / total - shift * shift
-            if xp.all(shift * shift <= 1e3 * variance):
+            parts = (_sums(rows - origin, share) for rows, share in _chunks(device, array, weight))
+            shift, square = functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), parts)
+            origin, variance = origin + shift, square - shift * shift
+            if harmless or xp.all(square <= FAR_OUT * variance):
                 break
     return to_host(origin), to_host(variance)
+
+
+def _sums(offset: Array, share: Array) -> tuple[Array, Array]:
+    first = share @ offset
+    offset *= offset
+    return first, share @ offset
 
 
 def _sparse_moments(matrix: Array, weight: Array | None) -> tuple[np.ndarray, np.ndarray]:
@@ -104,14 +107,19 @@ def _sparse_moments(matrix: Array, weight: Array | None) -> tuple[np.ndarray, np
 
 
 def _chunks(device: Device, array: Array, weight: Array | None) -> Iterator[tuple[Array, Array]]:
-    """Blocks of rows, each with its weights as a float64 row."""
+    """Blocks of rows, each with its shares of the total weight as a float64 row."""
     xp, (rows, columns) = device.xp, array.shape
     size = min(rows, max(1, CHUNK * (64 if device.kind == "cuda" else 1) // columns))
-    ones = xp.ones((size, 1), dtype=xp.float64, device=array.device)
+    if weight is None:
+        equal = xp.full((1, size), 1 / rows, dtype=xp.float64, device=array.device)
+    else:
+        total = xp.sum(weight, dtype=xp.float64)
     for start in range(0, rows, size):
         stop = min(start + size, rows)
-        share = ones[: stop - start, ...] if weight is None else weight[start:stop, ...]
-        yield array[start:stop, ...], xp.astype(share, xp.float64, copy=False).mT
+        if weight is None:
+            yield array[start:stop, ...], equal[:, : stop - start]
+        else:
+            yield array[start:stop, ...], xp.astype(weight[start:stop, ...], xp.float64).mT / total
 
 
 def raw_weights(layers: HostLayers, x: Scaler | None, y: Scaler | None) -> HostLayers:

@@ -196,8 +196,11 @@ def begin(
     checkpoint.device.require_memory(
         size * (3 + 2 * len(optimizer.slots)), "Training this network", "Use smaller layers."
     )
+    checkpoint = checkpoint.with_optimizer(optimizer)
+    if not (checkpoint.blank or examples.x_columns or examples.y_columns):
+        return checkpoint
     return replace(
-        checkpoint.with_optimizer(optimizer),
+        checkpoint,
         blank=False,
         x_columns=checkpoint.x_columns or examples.x_columns,
         y_columns=checkpoint.y_columns or examples.y_columns,

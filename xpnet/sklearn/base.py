@@ -12,15 +12,15 @@ from scipy.sparse import issparse
 from sklearn import neural_network
 from sklearn.base import BaseEstimator, _fit_context
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from ..checkpoint import Checkpoint, architecture
-from ..devices import Device, resolve
+from ..devices import Device, device_of, resolve
 from ..model.steps import Architecture
-from ..tables import is_plain
 from . import draws
+from .checks import check_inputs, check_rows, explain
 from .data import Rows, place_inputs
 from .descent import Course, Descent, batch_size
 from .lbfgs import Lbfgs
@@ -35,7 +35,6 @@ OUTPUTS = {"logistic": "sigmoid", "softmax": "softmax", "identity": "linear", "e
 TINY_WORK, TINY_STEPS = 2 * 10**5, 500
 """Rows times parameters, and steps, below which a fit ends before a compiler would."""
 
-_DTYPES = (np.float64, np.float32)
 _MEMORY = ("_weights", "_tally", "_course", "_shuffles", "_split_state", "_digest", "_class_totals")
 
 
@@ -153,12 +152,12 @@ class BaseMLP(BaseEstimator, ABC):
         if fresh and not stream:
             for name in [name for name in vars(self) if name.endswith("_") or name in _MEMORY]:
                 delattr(self, name)
-        X, y, weight = self._check_rows(*data, reset=fresh, stream=stream)
+        X, y, weight = check_rows(self, *data, reset=fresh, stream=stream)
         self._start_targets(y, fresh, stream)
         sizes = (X.shape[1], *self._hidden_sizes(), self.n_outputs_)
         net = architecture(sizes, self._activation, OUTPUTS[self.out_activation_])
         rng = check_random_state(self.random_state) if fresh else None
-        point = self._start(net, X.dtype.name, rng)
+        point = self._start(net, "float32" if _is_narrow(X) else "float64", rng)
 
         rows = Rows(place_inputs(X, point.device), self._encode(y, "y"), weight)
         held = self._read_validation(*validation, point.device) if validation else None
@@ -190,41 +189,13 @@ class BaseMLP(BaseEstimator, ABC):
             )
         return Lbfgs(self, problem)
 
-    def _check_rows(
-        self, X: Any, y: Any, weight: Any, reset: bool = False, stream: bool = False
-    ) -> tuple[Any, Any, np.ndarray | None]:
-        """scikit-learn's checks, which take longer than a small chunk, unless they must pass."""
-        plain_y = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biufU"
-        if reset or not (
-            plain_y and self._is_plain(X) and y.shape == X.shape[:1] and _finite(X, y)
-        ):
-            X, y = validate_data(
-                self, X, y, accept_sparse="csr", multi_output=True, dtype=_DTYPES, reset=reset
-            )
-            if y.ndim == 2 and y.shape[1] == 1:
-                y = column_or_1d(y.toarray() if issparse(y) else y, warn=True)
-        if weight is not None:
-            weight = _check_sample_weight(
-                weight, X, dtype=np.float64, ensure_non_negative=True, allow_all_zero_weights=stream
-            )
-        return X, y, weight
-
-    def _is_plain(self, X: Any) -> bool:
-        known = vars(self)
-        return (
-            (is_plain(X) or (issparse(X) and X.format == "csr" and X.dtype in _DTYPES))
-            and X.shape[1:] == (known.get("n_features_in_"),)
-            and X.shape[0] > 0
-            and "feature_names_in_" not in known
-        )
-
     def _read_validation(self, X: Any, y: Any, weight: Any, device: Device) -> Rows | None:
         if X is None and y is None and weight is None:
             return None
         if X is None or y is None:
             raise ValueError("validation needs both X_val and y_val")
         try:
-            X, y, weight = self._check_rows(X, y, weight)
+            X, y, weight = check_rows(self, X, y, weight)
         except ValueError as error:
             raise ValueError(f"X_val, y_val or sample_weight_val: {error}") from error
         return Rows(place_inputs(X, device), self._encode(y, "y_val"), weight)
@@ -337,29 +308,26 @@ class BaseMLP(BaseEstimator, ABC):
         """Call `forward` or `predict` of the predictor that suits `X`."""
         if not self._weights.exist:
             check_is_fitted(self)
-        if not self._is_plain(X):
-            X = validate_data(self, X, accept_sparse="csr", reset=False)
-        weights = self._weights
+        X, weights = check_inputs(self, X), self._weights
         point = weights.current(self._activation, OUTPUTS[self.out_activation_], self.device)
         engine = weights.engine if X.shape[0] * point.n_parameters < TINY_WORK else "auto"
         try:
             result = getattr(weights.predictor("sparse" if issparse(X) else engine), method)(X)
         except ValueError:
-            validate_data(self, X, accept_sparse="csr", reset=False)  # for its words
+            explain(self, X)
             raise
-        if result.dtype.kind == "f":
-            return result.astype(_result_type(point, X.dtype), copy=False)
+        if type(result) is np.ndarray and result.dtype.kind == "f":
+            return result.astype(_result_type(point, X), copy=False)
         return result
 
 
-def _finite(X: Any, y: np.ndarray) -> bool:
-    values = X.data if issparse(X) else X
-    return bool(np.isfinite(values).all() and (y.dtype.kind != "f" or np.isfinite(y).all()))
+def _is_narrow(X: Any) -> bool:
+    return X.dtype == (np if issparse(X) else device_of(X).xp).float32
 
 
-def _result_type(point: Checkpoint, dtype: np.dtype) -> np.dtype:
+def _result_type(point: Checkpoint, X: Any) -> type:
     """That of the inputs times the weights, unless float32 would blur a target far from zero."""
-    dtype, y = np.promote_types(dtype, point.dtype), point.y_scaler
-    if dtype == np.float32 and not (y and (np.abs(y.centre) > 1e3 * y.scale).any()):
-        return dtype
-    return np.dtype(np.float64)
+    if point.dtype == "float64" or not np.can_cast(X.dtype, np.float32):
+        return np.float64
+    y = point.y_scaler
+    return np.float64 if y and (np.abs(y.centre) > 1e3 * y.scale).any() else np.float32

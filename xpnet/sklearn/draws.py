@@ -52,9 +52,10 @@ class Shuffles:
             self._rows, self._order = rows, np.arange(rows)
         orders = np.empty((epochs, rows), np.int64)
         for order in orders:
-            self._rng.shuffle(self._order)
             order[:] = self._order
-        self._drawn += epochs
+            self._rng.shuffle(order)
+            self._order = order
+        self._order, self._drawn = self._order.copy(), self._drawn + epochs
         return orders.ravel()
 
     def shrink(self) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.multiclass import unique_labels
 
+from ..devices import device_of, to_host
 from ..errors import check_number
 
 
@@ -53,16 +54,21 @@ class Labels(NamedTuple):
         return codes.astype(np.float32)[:, None]
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
-        """The labels for what `Network.predict` returns."""
-        return codes if self.multilabel else self.classes.take(codes, mode="clip")
+        """The labels for what `Network.predict` returns: on its device, unless they are text."""
+        if self.multilabel:
+            return codes
+        labels = self.classes.take(to_host(codes), mode="clip")
+        return device_of(codes).asarray(labels) if labels.dtype.kind in "biuf" else labels
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         """A column for each class, given what `Network.forward` returns."""
         if self.outputs > 1:
             return outputs
-        if len(self.classes) == 1:
-            return np.ones_like(outputs)
-        return np.concatenate([1 - outputs, outputs], axis=1)
+        device = device_of(outputs)
+        with device.active():
+            if len(self.classes) == 1:
+                return device.xp.ones_like(outputs)
+            return device.xp.concat([1 - outputs, outputs], axis=1)
 
     def totals(self, targets: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
         """The weight of each class among encoded `targets`."""

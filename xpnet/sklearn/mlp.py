@@ -11,7 +11,7 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import unique_labels
 
-from ..devices import Device
+from ..devices import Device, device_of, to_host
 from .base import BaseMLP
 from .data import Rows
 from .labels import Labels
@@ -109,7 +109,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest class of each row, or for a multilabel model a row of 0 and 1."""
         codes = self._infer(X, "predict")
-        return csr_array(codes) if self._sparse_labels else self._labels.decode(codes)
+        return csr_array(to_host(codes)) if self._sparse_labels else self._labels.decode(codes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return probabilities, with a column for each of `classes_`."""
@@ -118,9 +118,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithm of `predict_proba`."""
-        probabilities = self.predict_proba(X)
-        with np.errstate(divide="ignore"):
-            return np.log(probabilities, out=probabilities)
+        device = device_of(probabilities := self.predict_proba(X))
+        with device.active(), np.errstate(divide="ignore"):
+            return device.xp.log(probabilities)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -12,7 +12,7 @@ from .data import Rows
 from .weights import from_raw, to_raw, with_layers
 
 NEAR, FAR = 0.2, 1.0
-"""Errors of a scaler, in deviations for its centre and as a share of itself for its scale."""
+"""Errors of a scaler's centre or scale, in deviations."""
 
 
 class Tally(NamedTuple):
@@ -78,13 +78,13 @@ def _targets(point: Checkpoint, y: Moments) -> Scaler:
 
 
 def _is_off(used: Scaler, right: Scaler, error: float) -> np.ndarray:
-    gap, room = np.abs(used.centre - right.centre), error * right.scale
-    return (gap > room) | (np.abs(np.log(used.scale / right.scale)) > np.log1p(error))
+    gap = np.maximum(abs(used.centre - right.centre), abs(used.scale - right.scale))
+    return gap > error * np.minimum(used.scale, right.scale)
 
 
 def _drag(used: Scaler, right: Scaler) -> Scaler:
     """Move each column just enough to be near the right scaler, or if it is far, all the way."""
-    room, far = NEAR * right.scale, _is_off(used, right, FAR)
+    room, far = NEAR / (1 + NEAR) * right.scale, _is_off(used, right, FAR)
     centre = np.clip(used.centre, right.centre - room, right.centre + room)
-    scale = np.clip(used.scale, right.scale / (1 + NEAR), right.scale + room)
+    scale = np.clip(used.scale, right.scale - room, right.scale + room)
     return Scaler(np.where(far, right.centre, centre), np.where(far, right.scale, scale))

@@ -1,0 +1,86 @@
+"""Users' arrays through scikit-learn's validation, which is left out only where it must pass.
+
+It takes longer than predicting a few rows, or than training on a small chunk.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils.validation import _check_sample_weight, validate_data
+
+from ..devices import resolve, to_host
+from ..tables import Table, is_plain
+
+DTYPES = (np.float64, np.float32)
+
+
+def check_inputs(model: Any, X: Any) -> Any:
+    """`X` for a prediction, which itself notices values that are not finite."""
+    if _fits(model, X):
+        return X
+    return validate_data(model, X, accept_sparse="csr", reset=False, skip_check_array=_is_away(X))
+
+
+def explain(model: Any, X: Any) -> None:
+    """Raise scikit-learn's own error for `X` if it has one, since programs look for its words."""
+    if not _is_away(X):
+        check_array(X, accept_sparse="csr", estimator=model, input_name="X")
+
+
+def check_rows(
+    model: Any, X: Any, y: Any, weight: Any, reset: bool = False, stream: bool = False
+) -> tuple[Any, Any, np.ndarray | None]:
+    """A data set with finite float inputs, and with `y` a vector unless it has several columns."""
+    if _is_away(X):
+        table = Table(validate_data(model, X, reset=reset, skip_check_array=True), "X")
+        table.check_finite(X := table.matrix(resolve(model.device)))
+        y = check_array(_to_host(y), ensure_2d=False, dtype=None, input_name="y")
+        check_consistent_length(X, y)
+    elif reset or not (_fits(model, X) and _are_sound(X, y)):
+        X, y = validate_data(
+            model, X, y, accept_sparse="csr", multi_output=True, dtype=DTYPES, reset=reset
+        )
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = column_or_1d(y.toarray() if issparse(y) else y, warn=True)
+    if weight is not None:
+        weight = _check_sample_weight(
+            _to_host(weight),
+            y,
+            dtype=np.float64,
+            ensure_non_negative=True,
+            allow_all_zero_weights=stream,
+        )
+    return X, y, weight
+
+
+def _fits(model: Any, X: Any) -> bool:
+    known = vars(model)
+    return (
+        (is_plain(X) or (issparse(X) and X.format == "csr" and X.dtype in DTYPES))
+        and X.shape[1:] == (known.get("n_features_in_"),)
+        and X.shape[0] > 0
+        and "feature_names_in_" not in known
+    )
+
+
+def _are_sound(X: Any, y: Any) -> bool:
+    return bool(
+        type(y) is np.ndarray
+        and y.ndim in (1, 2)
+        and y.size >= len(y) == X.shape[0]
+        and (y.dtype.kind in "biuU" or (y.dtype.kind == "f" and np.isfinite(y).all()))
+        and np.isfinite(X.data if issparse(X) else X).all()
+    )
+
+
+def _is_away(array: Any) -> bool:
+    """Whether `array` belongs to a device or a namespace of which scikit-learn would make NumPy."""
+    return not isinstance(array, np.ndarray | np.generic) and (
+        hasattr(array, "__cuda_array_interface__") or hasattr(array, "__array_namespace__")
+    )
+
+
+def _to_host(array: Any) -> Any:
+    return to_host(array) if _is_away(array) else array
