@@ -25,8 +25,8 @@ class CpuEngine:
     def run(self, sweeps: tuple[Sweep, ...], jobs: Sequence[Job]) -> list[Outcome]:
         cores = threads.available()
         general = tuple(sweep._replace(batch_size=_capacity(sweep.batch_size)) for sweep in sweeps)
-        tasks = max(1, cores // len(jobs))
-        program = compile_program(general, signature(jobs[0]), self.target, tasks)
+        share = max(1, cores // len(jobs))
+        program = compile_program(general, signature(jobs[0]), self.target, share)
         boards = [program.board() for _ in jobs]
         workers = min(len(jobs), cores)
         outcomes: dict[int, Outcome] = {}
@@ -69,7 +69,7 @@ def _run(program: Program, sweeps: tuple[Sweep, ...], job: Job, board: ctypes.Ar
     program.call(board, *pointers, job.epochs, words, cost, (job, state, scalars, totals))
     finite = state.is_finite()
     path = f"{8 * program.geometry.lanes * state.entries[0][2].itemsize}-bit vectors, "
-    path += f"{program.tasks} thread{'s' * (program.tasks > 1)}"
+    path += f"{program.threads} thread{'s' * (program.threads > 1)}"
     return Outcome(state, totals, finite, time.perf_counter() - began, "compiled", path)
 
 

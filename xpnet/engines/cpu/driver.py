@@ -9,6 +9,7 @@ import contextlib
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
+from ..fusion import Stage
 from ..graph import Node
 from ..jobs import Signature
 from . import elementwise
@@ -22,7 +23,7 @@ FRAME = ("state", "workspace", "scalars", "totals", "output", "epochs", "patienc
 """The frame's first 64-bit words. Then come each sweep's rows, batch size and data pointers."""
 
 STOP, DONE, CLAIMS, LINE = 0, 16, 32, 16
-"""Words of the board: a flag to give up, the count of finished tasks, and each task's last phase."""
+"""Words of the board: a flag to give up, how many tasks are done, and each task's last phase."""
 
 PATIENCE = 64
 """Spins before a thread takes over another's task. After 16 times as many it yields its core."""
@@ -42,7 +43,7 @@ class _Driver:
         self.plans, self.signature, self.target = plans, signature, target
         self.frame, self.board = f.parameter("frame", PTR), f.parameter("board", PTR)
         self.thread = f.parameter("thread", I64)
-        self.tasks = plans[0].tasks
+        self.tasks, self.threads = plans[0].tasks, plans[0].threads
         self.places, _ = arrange(signature.state, plans[0].geometry)
 
     def write(self) -> Function:
@@ -99,9 +100,9 @@ class _Driver:
 
     def _whole(self, phase: Phase, task: Index) -> None:
         for stage in phase.stages:
-            solo = self.tasks > 1 and stage not in self.plan.split
+            solo = self.tasks > 1 and stage not in self.plan.split | self.plan.private
             with self.f.when(task.equals(0)) if solo else contextlib.nullcontext():
-                self._call(stage, phase, {"task": task, "count": self.size, "offset": 0})
+                self._call(stage, {"task": task, "count": self.size, "offset": 0})
 
     def _tiles(self, phase: Phase, task: Index) -> None:
         """Run the task's rows in tiles. A task without rows still has its sums to clear."""
@@ -109,28 +110,30 @@ class _Driver:
         share = (self.size + 8 * self.tasks - 1) // (8 * self.tasks) * 8
         low = f.min(task * share, self.size)
         high = f.min(low + share, self.size)
-        with f.loop(low, f.max(high, low + 1), capacity) as offset:
+        tiles = (share + capacity - 1) // capacity
+        rows = (share + 24 * tiles - 1) // (24 * tiles) * 24  # even, and whole register tiles
+        with f.loop(low, f.max(high, low + 1), rows) as offset:
             self._stop_if_asked()
-            tile = {"task": task, "count": f.min(capacity, high - offset), "offset": offset}
+            tile = {"task": task, "count": f.min(rows, high - offset), "offset": offset}
             for stage in phase.stages:
-                self._call(stage, phase, tile | {"first": offset.equals(low)})
+                self._call(stage, tile | {"first": offset.equals(low)})
 
-    def _call(self, stage: Any, phase: Phase, named: dict[str, Index]) -> None:
+    def _call(self, stage: Stage, named: dict[str, Index]) -> None:
         function = write_stage(self.f.module, self.plan, stage)
-        args = [self._argument(key, stage, phase, named) for key in function.parameters]
+        args = [self._argument(key, stage, named) for key in function.parameters]
         self.f.call(VOID, self.f.module.define(function), *args)
 
-    def _argument(self, key: Hashable, stage: Any, phase: Phase, named: dict[str, Index]) -> Value:
+    def _argument(self, key: Hashable, stage: Stage, named: dict[str, Index]) -> Value:
         plan, task = self.plan, named["task"]
         match key:
-            case ("scalar", node):
+            case ("scalar", Node() as node):
                 return self.scalars[node]
             case (_, Node(op="data", value=name)):
                 return self._word(self.data[name], PTR)
             case (_, Node(op="state", value=name)):
                 return self._word("state", PTR).offset("i8", self.places[name][0])
-            case (role, node):
-                own = role == "write" or (phase.tiled and node not in plan.partial)
+            case (role, Node() as node):
+                own = role == "write" or node not in plan.partial
                 return self._buffer(plan.buffers[node], task if own else 0)
             case "scratch":
                 return self._buffer(plan.scratch, task)
@@ -168,11 +171,12 @@ class _Driver:
         f = Function(self.f.module)
         board, thread, phase = f.parameter(0, PTR), f.parameter(1, I64), f.parameter(2, I64)
         patience, answer = f.parameter(3, I64), f.parameter(4, PTR)
+        own = self.tasks // self.threads
         with f.loop(0, 2**62) as spins:
             answer.store(f.index(-1))
             f.jump("end", _watch(board, STOP).differs(0))
-            with f.loop(0, f.select(spins < patience, 1, self.tasks)) as turn:
-                task = (thread + turn) % self.tasks
+            with f.loop(0, f.select(spins < patience, own, self.tasks)) as turn:
+                task = (thread * own + turn) % self.tasks
                 with f.when(_watch(board, CLAIMS + task * LINE) < phase):
                     claim = board.offset("i64", CLAIMS + task * LINE)
                     with f.when(f.emit(I64, f"atomicrmw max {claim}, {phase} acquire") < phase):

@@ -115,6 +115,10 @@ class Value:
         name = f"llvm.masked.{kind}.{type.suffix}.{self.type.suffix}"
         return self.f.call(type, name, self, mask, self.f.const(0, type))
 
+    def prefetch(self) -> None:
+        hints = (self.f.const(hint, I32) for hint in (0, 3, 1))  # to read, to keep, as data
+        self.f.call(VOID, "llvm.prefetch.p0", self, *hints)
+
     def store(self, value: "Value", mask: "Value | None" = None) -> None:
         if mask is None:
             self.f.do(f"store {value}, {self}, align 1")

@@ -7,6 +7,8 @@ two ways to cut one up:
   is the epilogue of the gradient's product, so a gradient never reaches memory.
 - *Tiled*: each task carries its own rows through all layers, a tile at a time, adding to its own
   sums over the batch; later phases add those up. Memory does not depend on the batch size.
+
+A stage too small to divide is repeated by every task, which is quicker than waiting for one.
 """
 
 import itertools
@@ -18,16 +20,26 @@ from ..fusion import Stage, fuse
 from ..graph import BATCH, REDUCTIONS, Graph, Node
 from .layout import Geometry, padded, round_up
 
-TASK_COST = 12_000
+THREAD_COST = 12_000
 """Vector instructions in a step that make another thread worth its synchronisation."""
+TASK_COST = 1_000_000
+"""Beyond this a thread's share is cut into several tasks, which an idle thread can take over."""
 SPLIT_COST = 2_000
-"""The same for one stage."""
+"""Vector instructions that make a stage worth dividing."""
 WHOLE_ROWS = 512
 """The largest batch that may be kept whole."""
 TILE_ROWS = 48, 384
 """The least and the most rows in a tile."""
 TILE_BYTES = 2**15
 """What a tile of a small network may fill: the first-level cache."""
+TILED_RATIO = 2
+FINE = 1
+MULT = 1
+SKIP_SIZE = 48
+SKIP_VECTORS = 8
+REPEAT = 1
+
+_SLOW = {"exp": 14, "tanh": 20, "log": 20, "log1p": 26, "sqrt": 8, "divide": 5, "take": 4}
 
 
 class Buffer(NamedTuple):
@@ -44,109 +56,149 @@ class Phase(NamedTuple):
 
 
 class Plan:
-    """The phases and the buffers of one traced step."""
+    """The phases and the buffers of one traced step.
+
+    Attributes
+    ----------
+    capacity : int
+        The rows that a buffer holds: a batch, or a tile.
+    split : set of Stage
+        The stages that the tasks divide.
+    private : set of Stage
+        Those that each task runs on buffers of its own. Task 0 alone runs the remaining ones.
+    partial : set of Node
+        The nodes whose copies are parts of a reduction, for their readers to combine.
+    """
 
     def __init__(
-        self, graph: Graph, batch_size: int | None, geometry: Geometry, tasks: int, fixed: bool
+        self, graph: Graph, batch_size: int | None, geometry: Geometry, threads: int, tasks: int = 0
     ) -> None:
-        """Use `tasks` tasks, or unless that is `fixed`, as many of them as pay."""
+        """Use as many of `threads` as pay, unless the number of `tasks` is given."""
         self.geometry, self.output = geometry, graph.output
         self.scalars, stages = fuse(graph)
-        self.row_cost = sum(self.cost(s, 1) for s in stages if _has_batch(s))
-        self.step_cost = sum(self.cost(s, 1) for s in stages if not _has_batch(s))
-        if batch_size is not None and not fixed:
-            tasks = min(tasks, max(1, (batch_size * self.row_cost + self.step_cost) // TASK_COST))
-        self.tasks = tasks
+        self.step_cost = sum(self.cost(stage, 0) for stage in stages)
+        self.row_cost = sum(self.cost(stage, 64) for stage in stages) - self.step_cost >> 6
+        cost = self.step_cost + (batch_size or 0) * self.row_cost
+        self.threads = min(threads, max(1, cost // THREAD_COST)) if batch_size else threads
+        self.tiled, self.capacity = self._tiling(stages, batch_size)
+        shares = 1 if self.tiled or threads == 1 else cost // self.threads // TASK_COST
+        self.tasks = tasks or self.threads * min(max(shares, 1), FINE)
 
-        row_bytes = sum(self._bytes(n) for s in stages for n in s.saves if BATCH in n.shape)
-        state = {node for stage in stages for node in stage.reads if node.op == "state"}
-        weight_bytes = sum(self._bytes(node) for node in state) // (1 + bool(graph.updates))
-        tile = max(TILE_BYTES, weight_bytes) // max(row_bytes, 1)
-        tile = round_up(min(max(tile, TILE_ROWS[0]), TILE_ROWS[1]), TILE_ROWS[0])
-        self.tiled = batch_size is None or batch_size > WHOLE_ROWS
-        if not self.tiled and tasks > 1 and batch_size is not None:
-            self.tiled = batch_size * row_bytes > TILED_RATIO * tasks * weight_bytes
-        self.capacity = tile if self.tiled or batch_size is None else batch_size
         if self.tiled:
             self.scalars, stages = fuse(graph, sealed=sums_batch)
         tiles = _tile_stages(stages) if self.tiled else []
         rest = [stage for stage in stages if stage not in tiles]
-        self.split = {s for s in rest if tasks > 1 and 1 not in s.shape and self._is_large(s)}
+        self.split = {stage for stage in rest if self._is_worth_splitting(stage)}
+        self.private = {*tiles, *(s for s in rest if s not in self.split and not _stores(s) and REPEAT)}
         self.phases = [Phase(tiles, tiled=True)] * self.tiled + self._phases(rest)
-
-        self.size = 0
-        readers = Counter(n for s in stages for n in s.reads)
-        self.buffers: dict[Node, Buffer] = {}
-        for stage in stages:
-            for node in stage.saves:
-                own = stage in tiles or (stage in self.split and node.op in REDUCTIONS)
-                size = geometry.layout(node.shape, self.capacity).size * node.dtype.itemsize
-                spare = [n for n in stage.reads if n in self.buffers and readers[n] == 1 and n.shape == node.shape == stage.shape and n.dtype == node.dtype and not stage.scans(n) and REUSE and n.op not in REDUCTIONS and BATCH in n.shape and node.op not in REDUCTIONS]
-                if spare:
-                    readers[spare[0]] = 0
-                    self.buffers[node] = self.buffers[spare[0]]
-                else:
-                    self.buffers[node] = self._allocate(size, tasks if own else 1)
         self.partial = {
             node
             for stage in stages
             for node in stage.saves
-            if (sums_batch(node) if stage in tiles else self.buffers[node].copies > 1)
+            if (stage in tiles and sums_batch(node))
+            or (stage in self.split and node.op in REDUCTIONS)
         }
-        """The nodes whose copies are parts of a reduction, for their readers to combine."""
-        flipped = [b for s in stages if s.product and (b := s.product.args[1]).op == "flip"]
-        depth = max((self._length(b.shape[0]) for b in flipped), default=0)
-        self.scratch = self._allocate(
-            round_up(depth, geometry.lanes) * geometry.vectors * 64, tasks
-        )
-        """Where a task transposes one panel of an operand."""
+        self.skipping = {s for s in stages if s.product and self._is_worth_skipping(s.product)}
+        self._lay_out(stages)
 
     def cost(self, stage: Stage, rows: int) -> int:
         """Roughly how many vector instructions `stage` takes on a batch of `rows`."""
-        m, n = (rows if length == BATCH else length for length in stage.shape)
         depth = stage.product.args[0].shape[1] if stage.product else 0
-        each = len(stage.nodes) + (rows if depth == BATCH else depth)
-        if depth == BATCH and rows == 1:
-            each = 1 + len(stage.nodes) // 64
+        m, n, depth = (rows if length == BATCH else length for length in (*stage.shape, depth))
         lanes = self.geometry.lanes
-        return max(1, each * m // lanes) if n == 1 else each * m * -(-n // lanes)
+        return (work(stage) + depth) * (-(-m // lanes) if n == 1 else m * -(-n // lanes))
 
-    def _is_large(self, stage: Stage) -> bool:
-        return self.cost(stage, self.capacity) > SPLIT_COST
+    def _tiling(self, stages: list[Stage], batch_size: int | None) -> tuple[bool, int]:
+        """Whether to tile, and the capacity.
+
+        Between threads, tiling exchanges the weights and their gradients. Keeping the batch whole
+        exchanges the products' left operands instead.
+        """
+        products = [stage.product for stage in stages if stage.product]
+        weights = self._bytes(n.source for p in products for n in p.args if n.source.op == "state")
+        if batch_size is not None and batch_size <= WHOLE_ROWS:
+            operands = self._bytes(p.args[0] for p in products if p.shape[0] == BATCH)
+            if self.threads == 1 or batch_size * operands <= TILED_RATIO * weights:
+                return False, batch_size
+        row = self._bytes(node for stage in stages for node in stage.saves if BATCH in node.shape)
+        least, most = TILE_ROWS
+        return True, round_up(min(max(max(TILE_BYTES, MULT * weights) // row, least), most), least)
+
+    def _bytes(self, nodes: Iterable[Node]) -> int:
+        """The size of `nodes` together, counting one row of a batch."""
+        lanes = self.geometry.lanes
+        sizes = ((*node.shape, node.dtype.itemsize) for node in set(nodes))
+        return sum(abs(m) * (n if n == 1 else round_up(n, lanes)) * size for m, n, size in sizes)
+
+    def _is_worth_splitting(self, stage: Stage) -> bool:
+        large = self.cost(stage, self.capacity) > SPLIT_COST
+        return large and self.tasks > 1 and 1 not in stage.shape
+
+    def _is_worth_skipping(self, product: Node) -> bool:
+        """Whether to skip zeros, which takes long rows, and as many loads as multiplications."""
+        lanes, (rows, depth) = self.geometry.lanes, map(self._length, product.args[0].shape)
+        large = min(rows, depth) >= SKIP_SIZE and product.shape[1] >= SKIP_VECTORS * lanes
+        return large and lanes * product.dtype.itemsize >= 32 and _half_zeros(product.args[0].source)
 
     def _length(self, length: int) -> int:
         return self.capacity if length == BATCH else length
 
-    def _bytes(self, node: Node) -> int:
-        """The size of `node`, for each row if it has a batch axis."""
-        rows, columns = node.shape
-        columns = columns if columns == 1 else round_up(columns, self.geometry.lanes)
-        return abs(rows) * columns * node.dtype.itemsize
-
     def _phases(self, stages: Iterable[Stage]) -> list[Phase]:
-        """Start a phase where a stage waits for another task. Unsplit stages are all task 0's."""
+        """Start a phase wherever a stage has to wait for another task."""
         phases: list[Phase] = []
         for _, group in itertools.groupby(stages, key=lambda stage: stage.level):
             level = list(group)
-            waits = [(s, t) for s in level for t in s.after if phases and t in phases[-1].stages]
-            if not phases or any(stage in self.split for pair in waits for stage in pair):
+            if not phases or not all(
+                self._is_local(earlier, stage)
+                for stage in level
+                for earlier in stage.after.intersection(phases[-1].stages)
+            ):
                 phases.append(Phase([]))
             phases[-1].stages.extend(level)
         return phases
+
+    def _is_local(self, earlier: Stage, stage: Stage) -> bool:
+        """Whether each task's part of `stage` waits only for its own part of `earlier`."""
+        if self.tasks == 1:
+            return True
+        if earlier in self.private:
+            return _stores(stage).isdisjoint(earlier.reads)
+        return self.split.isdisjoint((earlier, stage)) and stage not in self.private
+
+    def _lay_out(self, stages: list[Stage]) -> None:
+        """Place the buffers. A result may overwrite an operand that nothing else reads."""
+        geometry, readers = self.geometry, Counter(n for stage in stages for n in stage.reads)
+        self.size = 0
+        self.buffers: dict[Node, Buffer] = {}
+        for stage in stages:
+            spare = {
+                (node.shape, node.dtype, self.buffers[node].copies): self.buffers[node]
+                for node in stage.reads
+                if node in self.buffers and node not in self.partial and node.shape == stage.shape
+                if readers[node] == 1 and not stage.scans(node)
+            }
+            for node in stage.saves:
+                copies = self.tasks if stage in self.private or node in self.partial else 1
+                size = geometry.layout(node.shape, self.capacity).size * node.dtype.itemsize
+                buffer = spare.pop((node.shape, node.dtype, copies), None) if REUSE else None
+                self.buffers[node] = buffer or self._allocate(size, copies)
+        flipped = [b for s in stages if s.product and (b := s.product.args[1]).op == "flip"]
+        depth = max((self._length(b.shape[0]) for b in flipped), default=0)
+        rows = max((self._length(stage.shape[0]) for stage in self.skipping), default=0)
+        vectors = max(round_up(depth, geometry.lanes) * geometry.vectors, rows * 12)
+        self.scratch = self._allocate(64 * vectors, self.tasks)
+        """Where a task keeps one transposed panel of an operand, or one group of a result."""
 
     def _allocate(self, size: int, copies: int) -> Buffer:
         buffer = Buffer(self.size, padded(size), copies)
         self.size += buffer.stride * copies
         return buffer
 
-
-TILED_RATIO = 2
 REUSE = 1
 
-
-def cost_of(node: Node) -> int:
-    """Roughly how many instructions' time a vector of `node` takes, a product's depth aside."""
-    return {"exp": 14, "tanh": 20, "log": 20, "log1p": 26, "sqrt": 8, "divide": 5, "take": 8}.get(node.op, 1)
+def work(stage: Stage) -> int:
+    """Roughly how many instructions' time one vector of `stage` takes, a product's depth aside."""
+    return sum(_SLOW.get(node.op, 1) for node in stage.nodes)
 
 
 def sums_batch(node: Node) -> bool:
@@ -156,15 +208,22 @@ def sums_batch(node: Node) -> bool:
     return node.op in REDUCTIONS and node.args[0].shape[node.value] == BATCH
 
 
-def _has_batch(stage: Stage) -> bool:
-    return BATCH in stage.shape or (stage.product is not None and sums_batch(stage.product))
+def _half_zeros(node: Node) -> bool:
+    """Whether `node` is zero wherever something is negative, so probably in half of its places."""
+    if node.op in ("maximum", "less"):
+        return any(arg.op == "const" and arg.value == 0 for arg in node.args)
+    return node.op in ("multiply", "astype") and any(map(_half_zeros, node.args))
+
+
+def _stores(stage: Stage) -> set[object]:
+    return {node.value for node in stage.nodes if node.op == "store"}
 
 
 def _tile_stages(stages: list[Stage]) -> list[Stage]:
     """The stages that see the batch's rows, and those that they wait for."""
     chosen: set[Stage] = set()
     for stage in reversed(stages):
-        if stage in chosen or _has_batch(stage):
+        if stage in chosen or BATCH in stage.shape or any(map(sums_batch, stage.nodes)):
             chosen |= {stage, *stage.after}
             if any(map(sums_batch, stage.reads)):
                 raise NotImplementedError("rows cannot depend on a reduction over their batch")

@@ -13,7 +13,7 @@ class Product:
     """
 
     def __init__(self, f: Function, node: Node, geometry: Geometry, capacity: int) -> None:
-        self.f, self.geometry = f, geometry
+        self.f, self.geometry, self.capacity = f, geometry, capacity
         self.a, self.b = node.args
         self.vector = type_of(node.dtype, geometry.lanes)
         self.a_layout = geometry.layout(self.a.source.shape, capacity)
@@ -28,7 +28,8 @@ class Product:
 
     def height(self, vectors: int) -> int:
         """The rows of a tile: what the registers hold beside one row of `b` and two spares."""
-        return min(MOST, (self.geometry.registers - 2 - vectors) // vectors, self.most_rows)
+        most = min(MOST, (self.geometry.registers - 2 - vectors) // vectors)
+        return -(-self.most_rows // -(-self.most_rows // most))
 
     def start_panel(self, panel: Index, vectors: int) -> None:
         f, element = self.f, self.vector.element
@@ -39,13 +40,10 @@ class Product:
             self.pitch = self.b_layout.pitch
             return
         self.panel, self.pitch = f.parameter("scratch", PTR), vectors * self.vector.lanes
-        lanes, width = self.vector.lanes, self.geometry.panel
-        transpose = _transposer(f.module, self.vector)
-        pitches = f.index(self.b_layout.pitch), f.index(self.pitch)
-        with f.loop(0, self.depth, lanes) as k, f.loop(0, self.pitch, lanes) as column:
-            block = self.b_layout.at(panel * width + column, k // width, k % width)
-            target = self.panel.offset(element, k * self.pitch + column)
-            f.call(VOID, transpose, source.offset(element, block), target, *pitches)
+        lanes, left = self.vector.lanes, panel * self.geometry.panel
+        with f.loop(0, self.depth, lanes) as k, f.loop(0, self.pitch, lanes) as j:
+            target = self.panel.offset(element, k * self.pitch + j)
+            copy_square(self.b, source, k, left + j, target, self.pitch, self.geometry, self.capacity)
 
     def in_registers(self, first: Index) -> list[list[Value]]:
         """The vectors of a full tile whose first row is `first`."""
@@ -55,10 +53,11 @@ class Product:
     def on_stack(self, first: Index, count: Value) -> None:
         """Compute `count` rows from `first` on, for `result` to read."""
         f, height = self.f, self.height(self.vectors)
-        with f.when(count > height // 2):  # rows beyond `count` repeat the last one
+        few = height * self.vectors // 8  # one row alone waits on latency, as long as 8 vectors
+        with f.when(count > few):  # rows beyond `count` repeat the last one
             self._call([first + f.min(row, count - 1) for row in range(height)], self.tile)
-        if height > 1:
-            with f.when(count <= height // 2), f.loop(0, count) as row:
+        if few:
+            with f.when(count <= few), f.loop(0, count) as row:
                 self._call([first + row], self.tile.offset(str(self.vector), row * self.vectors))
 
     def result(self, row: Index) -> list[Value]:
@@ -99,23 +98,46 @@ class Product:
         else:
             with f.loop(0, depth, width) as start:
                 skip = self.a_layout.at(0, start // width) - start
+                if AHEAD:
+                    for row in rows:
+                        for column in range(0, width, 512 // vector.bits):
+                            row.offset(vector.element, skip + start + (self.a_layout.at(0, AHEAD) + column)).prefetch()
                 with f.loop(start, f.min(start + width, depth)) as k:
                     accumulate(k, skip + k)
         return [[total.get() for total in row_sums] for row_sums in sums]
 
 
 MOST = 8
+AHEAD = 2
 
 
-def _transposer(module: Module, vector: Type) -> str:
-    """Define the transposition of a square block: interleave its two halves log2(lanes) times."""
+def copy_square(
+    node: Node,
+    source: Value,
+    row: Index,
+    column: Index,
+    target: Value,
+    pitch: int,
+    geometry: Geometry,
+    capacity: int,
+) -> None:
+    """Copy the square of `node`, one vector wide, that starts at `row` and `column`."""
+    vector, flipped = type_of(node.dtype, geometry.lanes), node.op == "flip"
+    layout, width = geometry.layout(node.source.shape, capacity), geometry.panel
+    row, column = (column, row) if flipped else (row, column)
+    corner = source.offset(vector.element, layout.at(row, column // width, column % width))
+    copier = _copier(source.f.module, vector, layout.pitch, pitch, flipped)
+    source.f.call(VOID, copier, corner, target)
+
+
+def _copier(module: Module, vector: Type, source_pitch: int, pitch: int, flipped: bool) -> str:
+    """Define the copy of a square. To transpose it, interleave its halves log2(lanes) times."""
     f, lanes, half = Function(module), vector.lanes, vector.lanes // 2
     source, target = f.parameter("source", PTR), f.parameter("target", PTR)
-    source_pitch, target_pitch = f.parameter("from", I64), f.parameter("to", I64)
     rows = [source.offset(vector.element, source_pitch * i).load(vector) for i in range(lanes)]
     zips = [[start + i // 2 + i % 2 * lanes for i in range(lanes)] for start in (0, half)]
-    for _ in range(half.bit_length()):
+    for _ in range(half.bit_length() if flipped else 0):
         rows = [rows[i].shuffle(rows[i + half], picks) for i in range(half) for picks in zips]
     for i, row in enumerate(rows):
-        target.offset(vector.element, target_pitch * i).store(row)
+        target.offset(vector.element, pitch * i).store(row)
     return module.define(f)

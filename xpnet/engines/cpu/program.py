@@ -29,14 +29,14 @@ def geometry_for(target: Target, signature: Signature) -> Geometry:
 
 
 def make_plans(
-    sweeps: tuple[Sweep, ...], signature: Signature, target: Target, tasks: int
+    sweeps: tuple[Sweep, ...], signature: Signature, target: Target, threads: int
 ) -> list[Plan]:
-    """The first sweep decides how many of `tasks` all of them use."""
+    """The first sweep decides how many of `threads` all of them use."""
     plans: list[Plan] = []
     for index, sweep in enumerate(sweeps):
         graph, geometry = trace(sweep, signature, index), geometry_for(target, signature)
-        plans.append(Plan(graph, sweep.batch_size, geometry, tasks, fixed=index > 0))
-        tasks = plans[0].tasks
+        shared = (plans[0].threads, plans[0].tasks) if plans else (threads,)
+        plans.append(Plan(graph, sweep.batch_size, geometry, *shared))
     return plans
 
 
@@ -44,15 +44,15 @@ class Program:
     """Machine code for some sweeps. It takes any number of rows, and batches up to their size."""
 
     def __init__(
-        self, sweeps: tuple[Sweep, ...], signature: Signature, target: Target, tasks: int
+        self, sweeps: tuple[Sweep, ...], signature: Signature, target: Target, cores: int
     ) -> None:
-        self.plans = make_plans(sweeps, signature, target, tasks)
-        self.geometry, self.tasks = self.plans[0].geometry, self.plans[0].tasks
+        self.plans = make_plans(sweeps, signature, target, cores)
+        self.geometry, self.threads = self.plans[0].geometry, self.plans[0].threads
         self._size = max(plan.size for plan in self.plans)
         self._library = Library(str(write_program(self.plans, signature, target)), target)
         self._run = self._library.function("run", ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
         self._frame = struct.Struct(f"{len(FRAME) + sum(2 + len(f) for f in signature.feeds)}q")
-        self.board = ctypes.c_int64 * (CLAIMS + LINE * self.tasks)
+        self.board = ctypes.c_int64 * (CLAIMS + LINE * self.plans[0].tasks)
 
     def call(
         self,
@@ -72,7 +72,7 @@ class Program:
         that is still finishing a task after an interruption.
         """
         workspace = _borrow(self._size)
-        helped = self.tasks > 1 and cost > HELPER_COST
+        helped = self.threads > 1 and cost > HELPER_COST
         words = (state, workspace.address, scalars, totals, output, epochs, PATIENCE * helped)
         frame = self._frame.pack(*words, *feeds)
         if helped or cost > PATIENT_COST:
@@ -87,7 +87,7 @@ class Program:
             self._run(frame, board, thread)
 
         try:
-            helpers = [threads.pool().submit(work, t) for t in range(not waiting, self.tasks)]
+            helpers = [threads.pool().submit(work, t) for t in range(not waiting, self.threads)]
             helpers[0].result() if waiting else work(0)
         finally:
             board[STOP] = 1

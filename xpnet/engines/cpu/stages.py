@@ -11,11 +11,12 @@ from ..fusion import Stage
 from ..graph import BATCH, REDUCTIONS, Node
 from . import elementwise
 from .access import COMBINE, IDENTITY, Access, Spot, across_lanes
-from .ir import I1, I32, I64, PTR, VOID, Function, Index, Module, Value, Variable, type_of
-from .plan import Plan, cost_of, sums_batch
+from .ir import I1, I64, PTR, Function, Index, Module, Value, Variable, type_of
+from .plan import Plan, sums_batch, work
 from .products import Product
+from .skipping import SkippingProduct
 
-SHORT_DEPTH, LIGHT_WORK = 48, 6
+SHORT_DEPTH, LIGHT_WORK = 128, 6
 """The largest inner size, and instructions for each vector, at which a tile is unrolled."""
 
 
@@ -106,7 +107,8 @@ class _Grid(_Writer):
     def write(self) -> None:
         f, geometry, node = self.f, self.plan.geometry, self.stage.product
         self.rows = self.length(0)
-        self.product = Product(f, node, geometry, self.plan.capacity) if node else None
+        kind = SkippingProduct if self.stage in self.plan.skipping else Product
+        self.product = kind(f, node, geometry, self.plan.capacity) if node else None
         for node in (node for node in self.reductions if node.value == 1):
             with f.loop(0, self.rows, self.lanes) as row:
                 self.access.save(node, Spot(row), self.identity(node))
@@ -128,7 +130,13 @@ class _Grid(_Writer):
         ]
         down = [node for node in self.reductions if node.value == 0]
         self.totals = {node: [Variable(self.identity(node)) for _ in self.spots] for node in down}
-        if self.product:
+        if isinstance(self.product, SkippingProduct):
+            low, high = self._share(*self.product.group(panel), lanes)
+            self.product.compute(panel, low, high)
+            alike = self._alike_in_all_rows()
+            with f.loop(low, high) as row:
+                self._row(row, alike, self.product.result(row, panel, len(self.spots)))
+        elif self.product:
             self._tiles(self.product, panel)
         else:
             alike = self._alike_in_all_rows()
@@ -148,7 +156,7 @@ class _Grid(_Writer):
         low, high = self._share(panel, len(self.spots), height)
         with f.when(f.index(low) < high):
             product.start_panel(panel, len(self.spots))
-            if product.most_depth <= SHORT_DEPTH and self._is_light():
+            if product.most_depth <= SHORT_DEPTH and work(self.stage) <= LIGHT_WORK:
                 end = high - (high - low) % height
                 with f.loop(low, end, height) as first:
                     tile, alike = product.in_registers(first), self._alike_in_all_rows()
@@ -161,9 +169,6 @@ class _Grid(_Writer):
                 alike = self._alike_in_all_rows()
                 with f.loop(0, count) as row:
                     self._row(first + row, alike, product.result(row))
-
-    def _is_light(self) -> bool:
-        return sum(map(cost_of, self.stage.nodes)) <= LIGHT_WORK
 
     def _alike_in_all_rows(self) -> list[dict[Node, Value]]:
         """For each spot, the operands that are one row."""
@@ -192,7 +197,7 @@ class _Grid(_Writer):
             part = across_lanes(node.op, value)
             pointer.store(COMBINE[node.op](pointer.load(part.type), part))
 
-    def _share(self, panel: Index, vectors: int, multiple: int) -> tuple[Index, Index]:
+    def _share(self, panel: Index, vectors: Index, multiple: int) -> tuple[Index, Index]:
         """The rows of a panel that are this task's.
 
         The panels, laid end to end, are cut into equal lengths. So tasks divide a wide matrix by
@@ -219,5 +224,4 @@ class _Grid(_Writer):
             data = f.parameter(("read", take.args[0]), PTR)
             start = data.offset("i8", self.access.row_number(take, row) * size)
             for byte in {*range(0, min(size, 256), 64), min(size, 256) - 1}:
-                hints = (f.const(hint, I32) for hint in (0, 3, 1))  # to read, to keep, as data
-                f.call(VOID, "llvm.prefetch.p0", start.offset("i8", byte), *hints)
+                start.offset("i8", byte).prefetch()
