@@ -68,6 +68,7 @@ class BaseMLP(BaseEstimator, ABC):
     _split_state: dict | None = None
     _digest: int | None = None
 
+    best_loss_: float | None
     coefs_ = _editable("coefs_")
     intercepts_ = _editable("intercepts_")
 
@@ -129,7 +130,7 @@ class BaseMLP(BaseEstimator, ABC):
         """Fit to `(X, y, weight)`. `partial_fit` passes None for `validation`, and `fit` never."""
         before, solver = dict(vars(self)), None
         try:
-            vars(self).update(known)
+            self.__dict__.update(known)
             solver = self._prepare(data, validation)
             if solver:
                 solver.solve()
@@ -147,12 +148,12 @@ class BaseMLP(BaseEstimator, ABC):
 
     def _prepare(self, data: tuple, validation: tuple | None) -> Descent | Lbfgs | None:
         """Check the data, and bring the weights and the scaling to where a solver takes over."""
-        stream = validation is None
+        (X, y, weight), stream = data, validation is None
         fresh = not (self._weights.exist and (stream or self.warm_start))
         if fresh and not stream:
             for name in [name for name in vars(self) if name.endswith("_") or name in _MEMORY]:
                 delattr(self, name)
-        X, y, weight = check_rows(self, *data, reset=fresh, stream=stream)
+        X, y, weight = check_rows(self, X, y, weight, reset=fresh, stream=stream)
         self._start_targets(y, fresh, stream)
         sizes = (X.shape[1], *self._hidden_sizes(), self.n_outputs_)
         net = architecture(sizes, self._activation, OUTPUTS[self.out_activation_])
@@ -160,7 +161,7 @@ class BaseMLP(BaseEstimator, ABC):
         point = self._start(net, "float32" if _is_narrow(X) else "float64", rng)
 
         rows = Rows(place_inputs(X, point.device), self._encode(y, "y"), weight)
-        held = self._read_validation(*validation, point.device) if validation else None
+        held = self._read_validation(point.device, *validation) if validation else None
         rows = self._weigh(rows, learn=True, stream=stream)
         if not rows.total:
             if stream and not fresh:
@@ -189,7 +190,7 @@ class BaseMLP(BaseEstimator, ABC):
             )
         return Lbfgs(self, problem)
 
-    def _read_validation(self, X: Any, y: Any, weight: Any, device: Device) -> Rows | None:
+    def _read_validation(self, device: Device, X: Any, y: Any, weight: Any) -> Rows | None:
         if X is None and y is None and weight is None:
             return None
         if X is None or y is None:
@@ -243,8 +244,8 @@ class BaseMLP(BaseEstimator, ABC):
     def _count_in(self, rows: Rows, point: Checkpoint, fresh: bool, stream: bool) -> Checkpoint:
         """Add the rows to the tally, and let the scaling follow it."""
         before, scaled = self._tally, self.standardize if fresh else point.x_scaler is not None
-        found = measure(point, rows) if scaled else (None, None)
-        tally = before.add(rows.count, rows.total, *found, whole=not stream)
+        x, y = measure(point, rows) if scaled else (None, None)
+        tally = before.add(rows.size, rows.total, x, y, whole=not stream)
         if self._weights.edited:
             tally = tally._replace(settled=True)
         self._tally = tally if stream else tally._replace(settled=True)
@@ -252,9 +253,9 @@ class BaseMLP(BaseEstimator, ABC):
 
     def _engine(self, point: Checkpoint, rows: Rows, stream: bool) -> str:
         """Streams and L-BFGS are never tiny: nobody knows how many steps they will take."""
-        if stream or self.solver == "lbfgs" or rows.count * point.n_parameters >= TINY_WORK:
+        if stream or self.solver == "lbfgs" or rows.size * point.n_parameters >= TINY_WORK:
             return "auto"
-        steps = point.steps + self.max_iter * -(-rows.count // batch_size(self))
+        steps = point.steps + self.max_iter * -(-rows.size // batch_size(self))
         return "eager" if steps < TINY_STEPS else "auto"
 
     def _descent(
@@ -280,7 +281,7 @@ class BaseMLP(BaseEstimator, ABC):
 
     def _keep(self, solver: Descent | Lbfgs) -> None:
         """Publish what a solver has found."""
-        solution, known, net = solver.solution, vars(self), solver.solution.checkpoint.net
+        solution, known, net = solver.solution, self.__dict__, solver.solution.checkpoint.net
         first = "loss_curve_" not in known
         self._weights = Weights(solution.checkpoint, solver.problem.engine, self.device)
         self.n_layers_ = len(net.sizes)

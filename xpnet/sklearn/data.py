@@ -24,14 +24,14 @@ class Rows(NamedTuple):
     """The rows that count, if not all do."""
 
     @property
-    def count(self) -> int:
+    def size(self) -> int:
         return len(self.y if self.visited is None else self.visited)
 
     @property
     def total(self) -> float:
         """The weight of the rows that count."""
         if self.weight is None:
-            return float(self.count)
+            return float(self.size)
         return float((self.weight if self.visited is None else self.weight[self.visited]).sum())
 
     def shares(self) -> np.ndarray | None:

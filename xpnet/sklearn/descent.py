@@ -1,8 +1,8 @@
 """The `sgd` and `adam` solvers: the training loop, under scikit-learn's rates and stopping rule."""
 
-import functools
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -23,7 +23,7 @@ RATE_CUT, LEAST_RATE = 5, 1e-6
 """What the adaptive schedule divides the rate by, and where it gives up."""
 
 # A stream of small chunks would spend a tenth of its time checking the same settings again.
-_options, _adam, _sgd = (functools.lru_cache(maxsize=8)(cls) for cls in (Options, Adam, SGD))
+_options, _adam, _sgd = lru_cache(Options), lru_cache(Adam), lru_cache(SGD)
 
 
 @dataclass

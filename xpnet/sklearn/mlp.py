@@ -92,7 +92,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     @_fit_context(prefer_skip_nested_validation=True)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Train for one epoch on these rows. The first call needs all `classes` that will occur."""
-        known = getattr(self, "classes_", None)
+        known: Any = getattr(self, "classes_", None)
         if classes is None and known is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if classes is not None and not np.array_equal(classes, known):
@@ -256,4 +256,4 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
 def _store(self: BaseMLP, **parameters: Any) -> None:
     """Keep a constructor's arguments as they are, which is scikit-learn's rule."""
-    vars(self).update(parameters)
+    self.__dict__.update(parameters)

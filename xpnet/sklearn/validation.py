@@ -60,8 +60,8 @@ class Validation(NamedTuple):
     def of(cls, rows: Rows, point: Checkpoint) -> "Validation":
         if not rows.total:
             raise ValueError("class_weight leaves the validation rows without any weight")
-        examples = rows.examples(point, rows.total / rows.count)
-        weight = np.ones(rows.count) if rows.sample_weight is None else rows.sample_weight
+        examples = rows.examples(point, rows.total / rows.size)
+        weight = np.ones(rows.size) if rows.sample_weight is None else rows.sample_weight
         extra, best = {"error.weight": weight[:, None]}, 1.0
         if point.net.output in QUANTITIES:
             variance = moments(rows.y, weight[:, None], "y_val").deviation ** 2

@@ -35,7 +35,7 @@ class Weights:
         self._predictors: dict[str, Predictor] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        lists = {} if self._has_changed() else {"_shown": {}, "_agreed": {}}
+        lists: dict = {} if self._has_changed() else {"_shown": {}, "_agreed": {}}
         return vars(self) | lists | {"_predictors": {}}
 
     @property
