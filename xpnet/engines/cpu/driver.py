@@ -43,7 +43,7 @@ class _Driver:
         self.plans, self.signature, self.target = plans, signature, target
         self.frame, self.board = f.parameter("frame", PTR), f.parameter("board", PTR)
         self.thread = f.parameter("thread", I64)
-        self.tasks, self.threads = plans[0].tasks, plans[0].threads
+        self.tasks = plans[0].tasks
         self.places, _ = arrange(signature.state, plans[0].geometry)
 
     def write(self) -> Function:
@@ -59,9 +59,8 @@ class _Driver:
         return f
 
     def _word(self, word: str | int, type: Any = I64) -> Value:
-        return self.frame.offset("i64", FRAME.index(word) if isinstance(word, str) else word).load(
-            type
-        )
+        place = FRAME.index(word) if isinstance(word, str) else word
+        return self.frame.offset("i64", place).load(type)
 
     def _sweep(self, index: int, epoch: Value, word: int) -> None:
         f, self.plan = self.f, self.plans[index]
@@ -69,7 +68,7 @@ class _Driver:
             name: word + 2 + i for i, (name, _, _) in enumerate(self.signature.feeds[index])
         }
         rows, batch = self._word(word), self._word(word + 1)
-        steps = (rows + batch - 1) // batch
+        steps = _divide(rows, batch)
         self.total = self._word("totals", PTR).offset("double", epoch * len(self.plans) + index)
         with f.loop(0, steps) as step:
             self._stop_if_asked()
@@ -107,11 +106,10 @@ class _Driver:
     def _tiles(self, phase: Phase, task: Index) -> None:
         """Run the task's rows in tiles. A task without rows still has its sums to clear."""
         f, capacity = self.f, self.plan.capacity
-        share = (self.size + 8 * self.tasks - 1) // (8 * self.tasks) * 8
+        share = _divide(self.size, self.tasks, 8)
         low = f.min(task * share, self.size)
         high = f.min(low + share, self.size)
-        tiles = (share + capacity - 1) // capacity
-        rows = (share + 24 * tiles - 1) // (24 * tiles) * 24  # even, and whole register tiles
+        rows = _divide(share, _divide(share, capacity), 24)  # for products 6 or 8 rows high
         with f.loop(low, f.max(high, low + 1), rows) as offset:
             self._stop_if_asked()
             tile = {"task": task, "count": f.min(rows, high - offset), "offset": offset}
@@ -171,12 +169,11 @@ class _Driver:
         f = Function(self.f.module)
         board, thread, phase = f.parameter(0, PTR), f.parameter(1, I64), f.parameter(2, I64)
         patience, answer = f.parameter(3, I64), f.parameter(4, PTR)
-        own = self.tasks // self.threads
         with f.loop(0, 2**62) as spins:
             answer.store(f.index(-1))
             f.jump("end", _watch(board, STOP).differs(0))
-            with f.loop(0, f.select(spins < patience, own, self.tasks)) as turn:
-                task = (thread * own + turn) % self.tasks
+            with f.loop(0, f.select(spins < patience, 1, self.tasks)) as turn:
+                task = (thread + turn) % self.tasks
                 with f.when(_watch(board, CLAIMS + task * LINE) < phase):
                     claim = board.offset("i64", CLAIMS + task * LINE)
                     with f.when(f.emit(I64, f"atomicrmw max {claim}, {phase} acquire") < phase):
@@ -211,6 +208,11 @@ class _Driver:
             f.call(VOID, "llvm.aarch64.set.fpcr", saved | 1 << 24)  # FZ
             yield
             f.call(VOID, "llvm.aarch64.set.fpcr", saved)
+
+
+def _divide(count: Value, parts: Index, multiple: int = 1) -> Value:
+    """`count / parts`, rounded up to a `multiple`."""
+    return (count + parts * multiple - 1) // (parts * multiple) * multiple
 
 
 def _watch(board: Value, word: Index) -> Value:

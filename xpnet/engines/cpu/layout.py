@@ -13,7 +13,6 @@ import numpy as np
 from ..jobs import describe
 from .ir import Index
 
-SKEW = 1
 GAP = 192
 """Unused bytes after each buffer, so that buffers of equal size fall on different cache sets."""
 
@@ -55,7 +54,7 @@ class Geometry(NamedTuple):
         if shape[0] == 1:
             return Layout(0, self.panel, columns)
         pitch = min(self.panel, columns)
-        rows += SKEW * (columns > pitch)
+        rows += columns > pitch  # a spare row puts the panels on different cache sets
         return Layout(pitch, rows * pitch, rows * round_up(columns, pitch))
 
     def plain(self, columns: int) -> Layout:

@@ -19,25 +19,20 @@ from typing import NamedTuple
 from ..fusion import Stage, fuse
 from ..graph import BATCH, REDUCTIONS, Graph, Node
 from .layout import Geometry, padded, round_up
+from .skipping import GROUP_VECTORS
 
-THREAD_COST = 12_000
+TASK_COST = 12_000
 """Vector instructions in a step that make another thread worth its synchronisation."""
-TASK_COST = 1_000_000
-"""Beyond this a thread's share is cut into several tasks, which an idle thread can take over."""
 SPLIT_COST = 2_000
 """Vector instructions that make a stage worth dividing."""
 WHOLE_ROWS = 512
 """The largest batch that may be kept whole."""
 TILE_ROWS = 48, 384
 """The least and the most rows in a tile."""
-TILE_BYTES = 2**15
-"""What a tile of a small network may fill: the first-level cache."""
-TILED_RATIO = 2
-FINE = 1
-MULT = 1
-SKIP_SIZE = 48
-SKIP_VECTORS = 8
-REPEAT = 1
+TILE_BYTES = 2**18
+"""What a tile of a small network may fill: part of the second-level cache."""
+SKIP_SIZE, SKIP_VECTORS = 48, 8
+"""The least rows and depth, and vectors in a row, of a product that skips zeros."""
 
 _SLOW = {"exp": 14, "tanh": 20, "log": 20, "log1p": 26, "sqrt": 8, "divide": 5, "take": 4}
 
@@ -66,30 +61,30 @@ class Plan:
         The stages that the tasks divide.
     private : set of Stage
         Those that each task runs on buffers of its own. Task 0 alone runs the remaining ones.
+    skipping : set of Stage
+        Those whose product skips zeros.
     partial : set of Node
         The nodes whose copies are parts of a reduction, for their readers to combine.
     """
 
     def __init__(
-        self, graph: Graph, batch_size: int | None, geometry: Geometry, threads: int, tasks: int = 0
+        self, graph: Graph, batch_size: int | None, geometry: Geometry, tasks: int, fixed: bool
     ) -> None:
-        """Use as many of `threads` as pay, unless the number of `tasks` is given."""
+        """Use `tasks` tasks, or unless that is `fixed`, as many of them as pay."""
         self.geometry, self.output = geometry, graph.output
         self.scalars, stages = fuse(graph)
         self.step_cost = sum(self.cost(stage, 0) for stage in stages)
-        self.row_cost = sum(self.cost(stage, 64) for stage in stages) - self.step_cost >> 6
+        self.row_cost = (sum(self.cost(stage, 64) for stage in stages) - self.step_cost) // 64
         cost = self.step_cost + (batch_size or 0) * self.row_cost
-        self.threads = min(threads, max(1, cost // THREAD_COST)) if batch_size else threads
+        self.tasks = tasks if fixed or not batch_size else min(tasks, max(1, cost // TASK_COST))
         self.tiled, self.capacity = self._tiling(stages, batch_size)
-        shares = 1 if self.tiled or threads == 1 else cost // self.threads // TASK_COST
-        self.tasks = tasks or self.threads * min(max(shares, 1), FINE)
 
         if self.tiled:
             self.scalars, stages = fuse(graph, sealed=sums_batch)
         tiles = _tile_stages(stages) if self.tiled else []
         rest = [stage for stage in stages if stage not in tiles]
         self.split = {stage for stage in rest if self._is_worth_splitting(stage)}
-        self.private = {*tiles, *(s for s in rest if s not in self.split and not _stores(s) and REPEAT)}
+        self.private = {*tiles, *(s for s in rest if s not in self.split and not _stores(s))}
         self.phases = [Phase(tiles, tiled=True)] * self.tiled + self._phases(rest)
         self.partial = {
             node
@@ -118,11 +113,11 @@ class Plan:
         weights = self._bytes(n.source for p in products for n in p.args if n.source.op == "state")
         if batch_size is not None and batch_size <= WHOLE_ROWS:
             operands = self._bytes(p.args[0] for p in products if p.shape[0] == BATCH)
-            if self.threads == 1 or batch_size * operands <= TILED_RATIO * weights:
+            if self.tasks == 1 or batch_size * operands <= 3 * weights:
                 return False, batch_size
         row = self._bytes(node for stage in stages for node in stage.saves if BATCH in node.shape)
         least, most = TILE_ROWS
-        return True, round_up(min(max(max(TILE_BYTES, MULT * weights) // row, least), most), least)
+        return True, round_up(min(max(max(TILE_BYTES, 4 * weights) // row, least), most), least)
 
     def _bytes(self, nodes: Iterable[Node]) -> int:
         """The size of `nodes` together, counting one row of a batch."""
@@ -138,7 +133,9 @@ class Plan:
         """Whether to skip zeros, which takes long rows, and as many loads as multiplications."""
         lanes, (rows, depth) = self.geometry.lanes, map(self._length, product.args[0].shape)
         large = min(rows, depth) >= SKIP_SIZE and product.shape[1] >= SKIP_VECTORS * lanes
-        return large and lanes * product.dtype.itemsize >= 32 and _half_zeros(product.args[0].source)
+        return (
+            large and lanes * product.dtype.itemsize >= 32 and _half_zeros(product.args[0].source)
+        )
 
     def _length(self, length: int) -> int:
         return self.capacity if length == BATCH else length
@@ -180,12 +177,12 @@ class Plan:
             for node in stage.saves:
                 copies = self.tasks if stage in self.private or node in self.partial else 1
                 size = geometry.layout(node.shape, self.capacity).size * node.dtype.itemsize
-                buffer = spare.pop((node.shape, node.dtype, copies), None) if REUSE else None
+                buffer = spare.pop((node.shape, node.dtype, copies), None)
                 self.buffers[node] = buffer or self._allocate(size, copies)
         flipped = [b for s in stages if s.product and (b := s.product.args[1]).op == "flip"]
         depth = max((self._length(b.shape[0]) for b in flipped), default=0)
         rows = max((self._length(stage.shape[0]) for stage in self.skipping), default=0)
-        vectors = max(round_up(depth, geometry.lanes) * geometry.vectors, rows * 12)
+        vectors = max(round_up(depth, geometry.lanes) * geometry.vectors, rows * GROUP_VECTORS)
         self.scratch = self._allocate(64 * vectors, self.tasks)
         """Where a task keeps one transposed panel of an operand, or one group of a result."""
 
@@ -194,7 +191,6 @@ class Plan:
         self.size += buffer.stride * copies
         return buffer
 
-REUSE = 1
 
 def work(stage: Stage) -> int:
     """Roughly how many instructions' time one vector of `stage` takes, a product's depth aside."""

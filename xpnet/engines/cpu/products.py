@@ -1,5 +1,7 @@
 """Matrix products: the register-tiled kernel, and the transposition that some operands need."""
 
+import itertools
+
 from ..graph import BATCH, Node
 from .ir import I64, PTR, VOID, Function, Index, Module, Type, Value, Variable, type_of
 from .layout import Geometry
@@ -27,8 +29,8 @@ class Product:
         return self.f.parameter("count", I64) if self.a.shape[1] == BATCH else self.a.shape[1]
 
     def height(self, vectors: int) -> int:
-        """The rows of a tile: what the registers hold beside one row of `b` and two spares."""
-        most = min(MOST, (self.geometry.registers - 2 - vectors) // vectors)
+        """The rows of a tile: even shares of what fits the registers beside a row of `b`."""
+        most = min(8, (self.geometry.registers - 2 - vectors) // vectors)
         return -(-self.most_rows // -(-self.most_rows // most))
 
     def start_panel(self, panel: Index, vectors: int) -> None:
@@ -43,7 +45,9 @@ class Product:
         lanes, left = self.vector.lanes, panel * self.geometry.panel
         with f.loop(0, self.depth, lanes) as k, f.loop(0, self.pitch, lanes) as j:
             target = self.panel.offset(element, k * self.pitch + j)
-            copy_square(self.b, source, k, left + j, target, self.pitch, self.geometry, self.capacity)
+            copy_square(
+                self.b, source, k, left + j, target, self.pitch, self.geometry, self.capacity
+            )
 
     def in_registers(self, first: Index) -> list[list[Value]]:
         """The vectors of a full tile whose first row is `first`."""
@@ -79,7 +83,9 @@ class Product:
         arguments = tile, self.panel, self.f.index(self.depth), *map(self._row, rows)
         self.f.call(VOID, f.module.define(f), *arguments)
 
-    def _multiply(self, f: Function, rows: list[Value], b: Value, depth: Index) -> list[list[Value]]:
+    def _multiply(
+        self, f: Function, rows: list[Value], b: Value, depth: Index
+    ) -> list[list[Value]]:
         vector, width = self.vector, self.geometry.panel
         sums = [[Variable(f.const(0, vector)) for _ in range(self.vectors)] for _ in rows]
 
@@ -98,17 +104,12 @@ class Product:
         else:
             with f.loop(0, depth, width) as start:
                 skip = self.a_layout.at(0, start // width) - start
-                if AHEAD:
-                    for row in rows:
-                        for column in range(0, width, 512 // vector.bits):
-                            row.offset(vector.element, skip + start + (self.a_layout.at(0, AHEAD) + column)).prefetch()
+                ahead = self.a_layout.at(0, start // width + 2)  # a jump that hardware cannot guess
+                for row, column in itertools.product(rows, range(0, width, 512 // vector.bits)):
+                    row.offset(vector.element, ahead + column).prefetch()
                 with f.loop(start, f.min(start + width, depth)) as k:
                     accumulate(k, skip + k)
         return [[total.get() for total in row_sums] for row_sums in sums]
-
-
-MOST = 8
-AHEAD = 2
 
 
 def copy_square(

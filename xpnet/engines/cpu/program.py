@@ -5,6 +5,7 @@ import functools
 import struct
 from collections.abc import Sequence
 
+from ...devices import CPU
 from ..jobs import Signature, Sweep
 from ..tracing import trace
 from . import threads
@@ -35,8 +36,8 @@ def make_plans(
     plans: list[Plan] = []
     for index, sweep in enumerate(sweeps):
         graph, geometry = trace(sweep, signature, index), geometry_for(target, signature)
-        shared = (plans[0].threads, plans[0].tasks) if plans else (threads,)
-        plans.append(Plan(graph, sweep.batch_size, geometry, *shared))
+        plans.append(Plan(graph, sweep.batch_size, geometry, threads, fixed=index > 0))
+        threads = plans[0].tasks
     return plans
 
 
@@ -47,12 +48,14 @@ class Program:
         self, sweeps: tuple[Sweep, ...], signature: Signature, target: Target, cores: int
     ) -> None:
         self.plans = make_plans(sweeps, signature, target, cores)
-        self.geometry, self.threads = self.plans[0].geometry, self.plans[0].threads
+        self.geometry, self.threads = self.plans[0].geometry, self.plans[0].tasks
         self._size = max(plan.size for plan in self.plans)
+        cure = "Use smaller layers, or lower batch_size."
+        CPU.require_memory(self._size, "One batch through this network", cure)
         self._library = Library(str(write_program(self.plans, signature, target)), target)
         self._run = self._library.function("run", ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
         self._frame = struct.Struct(f"{len(FRAME) + sum(2 + len(f) for f in signature.feeds)}q")
-        self.board = ctypes.c_int64 * (CLAIMS + LINE * self.plans[0].tasks)
+        self.board = ctypes.c_int64 * (CLAIMS + LINE * self.threads)
 
     def call(
         self,

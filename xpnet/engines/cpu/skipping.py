@@ -71,7 +71,14 @@ class SkippingProduct:
                 with f.loop(first, f.min(first + lanes, high)) as row:
                     factors = left.offset(element, (row - first) * deep)
                     line = out.offset(str(self.vector), row * self.vectors)
-                    self._add_rows(line, f.index(start) > 0, factors, masks.offset("i64", row - first).load(I64), right, vectors)
+                    self._add_rows(
+                        line,
+                        f.index(start) > 0,
+                        factors,
+                        masks.offset("i64", row - first).load(I64),
+                        right,
+                        vectors,
+                    )
         return f.module.define(f)
 
     def _add_rows(
@@ -88,7 +95,9 @@ class SkippingProduct:
         f.label(again)
         with f.when((bits := left.get()).differs(0)):
             k = f.intrinsic("cttz", bits, f.const(1, I1))
-            factor = factors.offset(vector.element, k).load(Type(vector.element)).splat(vector.lanes)
+            factor = (
+                factors.offset(vector.element, k).load(Type(vector.element)).splat(vector.lanes)
+            )
             row = rows.offset(str(vector), k * vectors)
             for v, total in enumerate(sums):
                 total.set(factor * row.offset(str(vector), v).load(vector) + total.get())
