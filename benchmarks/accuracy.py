@@ -4,7 +4,8 @@
 
 FOLDER holds a NAME.npz for each table, with shuffled rows: finite numbers `X`, a target `y`, and a
 `task` that is "classification" or "regression". Up to 10,000 of the first 80% of the rows train,
-and the last 20% test. Each fit is saved as it ends and is not repeated, unless its table changes.
+and the last 20% test. Each fit is saved as it ends.
+A peer's is repeated only if its table changes.
 """
 
 import argparse
@@ -128,10 +129,8 @@ def main(arguments=None):
     parser.add_argument("--tables", nargs="+", metavar="NAME", help="by default all")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS)[:-1])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--again", action="store_true", help="forget xpnet's saved fits first")
-    parser.add_argument(
-        "--results", type=Path, default=Path(__file__).parent / "results/accuracy.json"
-    )
+    parser.add_argument("--resume", action="store_true", help="reuse xpnet's saved fits too")
+    parser.add_argument("--results", type=Path, default=Path(".benchmarks/accuracy.json"))
     options = parser.parse_args(arguments)
     paths = sorted(options.folder.glob("*.npz"))
     if options.tables:
@@ -143,7 +142,7 @@ def main(arguments=None):
     file.parent.mkdir(parents=True, exist_ok=True)
     results = json.loads(file.read_text()) if file.exists() else {}
     for path in paths:
-        if options.again and path.stem in results:
+        if not options.resume and OURS in options.models and path.stem in results:
             results[path.stem]["fits"].pop(OURS, None)
         for line in update(results, path, options.models, options.seeds):
             file.with_suffix(".new").write_text(json.dumps(results, indent=1) + "\n")

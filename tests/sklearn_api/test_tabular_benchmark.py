@@ -35,8 +35,8 @@ def test_fits_are_saved_until_their_table_changes(accuracy, tmp_path, monkeypatc
     monkeypatch.setattr(accuracy, "MODELS", {"xpnet": constant(9), "mlp": constant(6)})
     assert run(10) == [9, 9, 9, 6, 6, 6]
     assert "| t | 1 | 4 |\n| **xpnet / this** | **1.000** | **0.250** |" in capsys.readouterr().out
-    assert run(10) == []
-    assert run(10, "--again") == [9, 9, 9]
+    assert run(10, "--resume") == []
+    assert run(10) == [9, 9, 9]
     assert run(11, "--seeds", "0") == [9, 6]
     assert json.loads((tmp_path / "r.json").read_text())["t"]["fits"]["mlp"]["0"]["error"] == 5
 

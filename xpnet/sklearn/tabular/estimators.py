@@ -202,7 +202,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         The networks of each of the three kinds. By default 2, or 4 below 3,000 rows.
     hidden_layer_sizes : sequence of int
     epochs : int, optional
-        By default 64: more for a few hundred rows, and fewer beyond 20,000.
+        By default 64: more for 224 rows or fewer, and fewer beyond 20,000.
     class_weight : dict or "balanced", optional
         Multiplies the rows' weights, and so shifts the probabilities towards the heavier classes.
     device : {"cpu", "cuda", "cuda:N", "auto"} or xpnet.Device
