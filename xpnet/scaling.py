@@ -73,12 +73,24 @@ def moments(array: Array, weight: Array | None, name: str) -> Moments:
     return Moments(mean, np.sqrt(np.maximum(variance, 0)))
 
 
+def nonzero_share(array: Array, weight: Array | None) -> np.ndarray:
+    """The share of the rows' weight that is not zero, in each column of a dense or CSR matrix."""
+    if hasattr(array, "indptr"):
+        shares = _stored_shares(array, weight) * (array.data != 0)
+        return np.bincount(array.indices, shares, array.shape[1])[None]
+    device = device_of(array)
+    with device.active():
+        chunks = _chunks(device, array, weight)
+        return to_host(sum(share @ device.xp.astype(x != 0, share.dtype) for x, share in chunks))
+
+
 def _dense_moments(array: Array, weight: Array | None) -> tuple[np.ndarray, np.ndarray]:
-    """Sum about the first row, and if that is so far out as to cost digits, about the mean."""
+    """Sum about a row, so that a constant column is exact. If that costs digits, use the mean."""
     device = device_of(array)
     xp, harmless = device.xp, weight is None and array.shape[0] <= FAR_OUT
     with device.active():
-        origin = xp.asarray(array[:1, ...], dtype=xp.float64)
+        row = 0 if weight is None else int(xp.argmax(weight))
+        origin = xp.asarray(array[row : row + 1, ...], dtype=xp.float64)
         for _ in range(3):
             parts = (_sums(rows - origin, share) for rows, share in _chunks(device, array, weight))
             shift, square = functools.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), parts)
@@ -96,14 +108,20 @@ def _sums(offset: Array, share: Array) -> tuple[Array, Array]:
 
 def _sparse_moments(matrix: Array, weight: Array | None) -> tuple[np.ndarray, np.ndarray]:
     """Sum over the stored values, which must not be duplicated, and then add the zeros' part."""
-    (rows, columns), places = matrix.shape, matrix.indices
-    share = np.ones(rows) if weight is None else to_host(weight)[:, 0].astype(np.float64)
-    shares = np.repeat(share / share.sum(), np.diff(matrix.indptr))
+    (rows, columns), places, shares = matrix.shape, matrix.indices, _stored_shares(matrix, weight)
     mean = np.bincount(places, shares * matrix.data, columns)
     variance = np.bincount(places, shares * (matrix.data - mean[places]) ** 2, columns)
-    full = np.bincount(places, shares > 0, columns) == np.count_nonzero(share)
+    full = np.bincount(places, shares > 0, columns) == (
+        rows if weight is None else np.count_nonzero(to_host(weight))
+    )
     zeros = np.where(full, 0, 1 - np.bincount(places, shares, columns))
     return mean[None].astype(np.float64), (variance + zeros * mean**2)[None]
+
+
+def _stored_shares(matrix: Array, weight: Array | None) -> np.ndarray:
+    """For each stored value, its row's share of the total weight."""
+    share = np.ones(matrix.shape[0]) if weight is None else to_host(weight)[:, 0].astype(np.float64)
+    return np.repeat(share / share.sum(), np.diff(matrix.indptr))
 
 
 def _chunks(device: Device, array: Array, weight: Array | None) -> Iterator[tuple[Array, Array]]:

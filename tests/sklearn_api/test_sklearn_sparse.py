@@ -98,3 +98,16 @@ def test_it_is_never_dense_whole(rows, columns):
     tracemalloc.stop()
     assert peak < 8 * rows * columns / 5
     assert np.mean(predicted == places % 2) > 0.7
+
+
+def test_scaling_does_not_let_rare_words_drown_out_common_ones():
+    rng, frequency = np.random.default_rng(0), 1 / np.arange(10, 3010)
+    topics = frequency * np.exp(0.5 * rng.normal(size=(3, 3000)))
+    y = rng.integers(3, size=1200)
+    counts = sparse.csr_array(rng.multinomial(50, (topics / topics.sum(1, keepdims=True))[y]))
+    model = MLPClassifier(16, max_iter=20, learning_rate_init=0.003, random_state=0)
+    scaled, raw = (
+        model.set_params(standardize=flag).fit(counts[:800], y[:800]).score(counts[800:], y[800:])
+        for flag in (True, False)
+    )
+    assert scaled > raw - 0.05 > 0.75

@@ -93,3 +93,9 @@ def test_merged_moments_are_those_of_all_rows(seed):
     assert_allclose(
         merged.deviation[0] ** 2, np.average((table - mean) ** 2, 0, weight[:, 0]), 1e-5
     )
+
+
+def test_a_column_that_varies_only_in_rows_without_weight_is_constant():
+    table, weight = np.zeros((3000, 2)), np.random.default_rng(0).uniform(size=(3000, 1))
+    table[:, 1], table[0], weight[0] = 0.1, 7.7, 0
+    assert np.array_equal(moments(table, weight, "X"), [[[0, 0.1]], [[0, 0]]])

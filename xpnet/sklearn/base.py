@@ -25,7 +25,7 @@ from .data import Rows, place_inputs
 from .descent import Course, Descent, batch_size
 from .lbfgs import Lbfgs
 from .solver import Problem
-from .tally import Tally, measure, rescale
+from .tally import Columns, Tally, rescale
 from .validation import Validation, hold_out
 from .weights import Weights, with_layers
 
@@ -244,8 +244,8 @@ class BaseMLP(BaseEstimator, ABC):
     def _count_in(self, rows: Rows, point: Checkpoint, fresh: bool, stream: bool) -> Checkpoint:
         """Add the rows to the tally, and let the scaling follow it."""
         before, scaled = self._tally, self.standardize if fresh else point.x_scaler is not None
-        x, y = measure(point, rows) if scaled else (None, None)
-        tally = before.add(rows.size, rows.total, x, y, whole=not stream)
+        columns = Columns.measure(rows, point) if scaled else None
+        tally = before.add(rows.size, rows.total, columns, whole=not stream)
         if self._weights.edited:
             tally = tally._replace(settled=True)
         self._tally = tally if stream else tally._replace(settled=True)

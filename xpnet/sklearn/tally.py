@@ -7,12 +7,43 @@ import numpy as np
 
 from ..checkpoint import Checkpoint
 from ..model.outputs import QUANTITIES
-from ..scaling import Moments, Scaler, moments
+from ..scaling import Moments, Scaler, moments, nonzero_share
 from .data import Rows
 from .weights import from_raw, to_raw, with_layers
 
 NEAR, FAR = 0.2, 1.0
 """Errors of a scaler's centre or scale, in deviations."""
+RARE = 0.25
+"""The share of rows below which a column that is otherwise zero is scaled by its other values."""
+
+
+class Columns(NamedTuple):
+    """What the scalers are made from. Of the targets, only amounts are scaled."""
+
+    x: Moments
+    nonzero: np.ndarray
+    y: Moments | None
+
+    @classmethod
+    def measure(cls, rows: Rows, point: Checkpoint) -> "Columns":
+        shares = rows.shares()
+        placed = None if shares is None else point.device.asarray(shares)
+        y = moments(rows.y, shares, "y") if point.net.output in QUANTITIES else None
+        return cls(moments(rows.x, placed, "X"), nonzero_share(rows.x, placed), y)
+
+    def merge(self, other: "Columns", share: float) -> "Columns":
+        nonzero = self.nonzero + share * (other.nonzero - self.nonzero)
+        y = self.y and other.y and self.y.merge(other.y, share)
+        return Columns(self.x.merge(other.x, share), nonzero, y)
+
+    def scalers(self, point: Checkpoint) -> tuple[Scaler, Scaler | None]:
+        """A rare word or category has a tiny deviation, and scaled by that it would drown out the
+        common ones. Counts cannot be centred, so they are divided by their mean."""
+        rarity = np.sqrt(np.clip(self.nonzero / RARE, 1e-30, 1))
+        x = Moments(self.x.mean, self.x.deviation / rarity).for_inputs(point.dtype == "float32")
+        if self.y and point.net.output == "poisson":
+            return x, Scaler(np.zeros_like(self.y.mean), np.where(self.y.mean > 0, self.y.mean, 1))
+        return x, self.y and self.y.for_targets()
 
 
 class Tally(NamedTuple):
@@ -20,8 +51,7 @@ class Tally(NamedTuple):
 
     rows: int = 0
     weight: float = 0.0
-    x: Moments | None = None
-    y: Moments | None = None
+    columns: Columns | None = None
     settled: bool = False
     """Whether the weights came from `fit` or from the user, so that their meaning must be kept."""
 
@@ -29,21 +59,12 @@ class Tally(NamedTuple):
     def mean_weight(self) -> float:
         return self.weight / self.rows
 
-    def add(
-        self, rows: int, weight: float, x: Moments | None, y: Moments | None, whole: bool
-    ) -> "Tally":
+    def add(self, rows: int, weight: float, columns: Columns | None, whole: bool) -> "Tally":
         """Count some rows in. A `whole` data set has weights in a unit of its own."""
         total = weight + (self.rows * weight / rows if whole else self.weight)
-        pairs = ((self.x, x), (self.y, y))
-        x, y = (old.merge(new, weight / total) if old and new else new for old, new in pairs)
-        return Tally(self.rows + rows, total, x, y, self.settled)
-
-
-def measure(point: Checkpoint, rows: Rows) -> tuple[Moments, Moments | None]:
-    """The moments of what is scaled: the inputs, and targets that are amounts."""
-    shares = rows.shares()
-    x = moments(rows.x, None if shares is None else point.device.asarray(shares), "X")
-    return x, moments(rows.y, shares, "y") if point.net.output in QUANTITIES else None
+        if self.columns and columns:
+            columns = self.columns.merge(columns, weight / total)
+        return Tally(self.rows + rows, total, columns, self.settled)
 
 
 def rescale(point: Checkpoint, before: Tally, after: Tally) -> Checkpoint:
@@ -53,9 +74,9 @@ def rescale(point: Checkpoint, before: Tally, after: Tally) -> Checkpoint:
     under them: to keep their function would be to keep the accident of the first chunk. Settled
     weights are rewritten to compute the same function, and only if a scaler is far off.
     """
-    assert after.x is not None
-    x, y = after.x.for_inputs(narrow=point.dtype == "float32"), after.y and _targets(point, after.y)
-    if point.x_scaler is None or before.x is None:
+    assert after.columns is not None
+    x, y = after.columns.scalers(point)
+    if point.x_scaler is None or before.columns is None:
         return replace(point, x_scaler=x, y_scaler=y)
     pairs = [(point.x_scaler, x), *([(point.y_scaler, y)] if point.y_scaler and y else [])]
     if not any(_is_off(*pair, FAR if after.settled else NEAR).any() for pair in pairs):
@@ -64,17 +85,10 @@ def rescale(point: Checkpoint, before: Tally, after: Tally) -> Checkpoint:
         x, *rest = (_drag(*pair) for pair in pairs)
         return replace(point, x_scaler=x, y_scaler=rest[0] if rest else None)
     centre, scale = point.x_scaler
-    untrained = before.x.deviation <= 1e-6 * scale  # a constant column's weights are still random
+    untrained = before.columns.x.deviation <= 1e-6 * scale  # a constant column's weights are random
     layers = to_raw(replace(point, x_scaler=Scaler(centre, np.where(untrained, x.scale, scale))))
     point = replace(point, x_scaler=x, y_scaler=y)
     return with_layers(point, from_raw(point, layers))
-
-
-def _targets(point: Checkpoint, y: Moments) -> Scaler:
-    """Counts cannot be centred, so they are divided by their mean."""
-    if point.net.output == "poisson":
-        return Scaler(np.zeros_like(y.mean), np.where(y.mean > 0, y.mean, 1))
-    return y.for_targets()
 
 
 def _is_off(used: Scaler, right: Scaler, error: float) -> np.ndarray:
