@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import neural_network
@@ -124,6 +125,18 @@ def test_call(race, method, rows, classes):
 
     case = f"{method}, {rows:,} x 20, {'classes' if classes else 'amounts'}"
     race(CALLS, case, *contenders(make), per=calls)
+
+
+@pytest.mark.parametrize("method", ["partial_fit", "predict"])
+def test_call_with_a_frame(race, method):
+    X, y = dense(200, 20)
+    X, y = pd.DataFrame(X).add_prefix("x"), pd.Series(y)
+
+    def make(library):
+        model = estimator(library, y, max_iter=1).fit(X, y)
+        return repeatedly(20, getattr(model, method), *([X] if method == "predict" else [X, y]))
+
+    race(CALLS, f"{method}, 200 x 20, classes, pandas", *contenders(make), per=20)
 
 
 def test_sparse_predict(race):

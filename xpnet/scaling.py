@@ -79,6 +79,8 @@ def nonzero_share(array: Array, weight: Array | None) -> np.ndarray:
         shares = _stored_shares(array, weight) * (array.data != 0)
         return np.bincount(array.indices, shares, array.shape[1])[None]
     device = device_of(array)
+    if device.kind == "cpu" and array.all():
+        return np.ones((1, array.shape[1]))
     with device.active():
         chunks = _chunks(device, array, weight)
         return to_host(sum(share @ device.xp.astype(x != 0, share.dtype) for x, share in chunks))

@@ -255,12 +255,15 @@ def _visit(examples: Examples, shuffle: bool) -> Visit | None:
     return Visit(shuffle) if shuffle or examples.order is not None else None
 
 
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
 @contextlib.contextmanager
 def _progress(trainers: Sequence[Trainer]) -> Iterator[Callable[[], None]]:
     """Yield a function that redraws the bar, which by default shows only where someone looks."""
     options, first = trainers[0].options, trainers[0].history
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if not (watched if options.progress is None else options.progress):
+    if not (_is_watched() if options.progress is None else options.progress):
         yield lambda: None
         return
     from tqdm import tqdm

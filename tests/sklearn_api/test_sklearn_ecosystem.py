@@ -110,6 +110,12 @@ def test_data_frames_give_the_result_of_arrays(library):
     frame = library.DataFrame(dict(zip("abcd", X.T, strict=True)))
     model = clone(MODEL).fit(frame, library.Series(np.array(["x", "y", "z"])[y].tolist()))
     assert_array_equal(model.predict_proba(frame), clone(MODEL).fit(X, y).predict_proba(X))
+    labels = library.Series(model.predict(frame).tolist())
+    assert model.partial_fit(frame, labels).t_ == 150 * len(model.loss_curve_)
+    with pytest.raises(ValueError, match="contains NaN"):
+        model.predict(frame * np.nan)
+    with pytest.raises(ValueError, match="contains NaN"):
+        model.partial_fit(frame * np.nan, labels)
     with pytest.raises(ValueError, match="same order"):
         model.predict(frame[list("dcba")])
     with pytest.warns(UserWarning, match="does not have valid feature names"):

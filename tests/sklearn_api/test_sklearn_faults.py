@@ -135,8 +135,10 @@ def test_ten_warm_fits_equal_ten_epochs_with_early_stopping():
     assert_allclose(model.predict(X), whole.predict(X), atol=1e-9)
 
 
-def test_a_warm_start_on_harder_data_is_not_held_to_the_old_loss():
+def test_a_warm_start_that_begins_higher_is_not_held_to_the_old_loss():
     model = MLPRegressor(warm_start=True, random_state=0).fit(X, y)
+    assert model.fit(X, -y).score(X, -y) > 0.9
+    model.coefs_[1] *= 0
     assert model.fit(X, -y).score(X, -y) > 0.9
 
 

@@ -66,7 +66,7 @@ class BaseMLP(BaseEstimator, ABC):
     _course = Course()
     _shuffles: draws.Shuffles | None = None
     _split_state: dict | None = None
-    _digest: int | None = None
+    _digest: tuple | None = None
 
     best_loss_: float | None
     coefs_ = _editable("coefs_")
@@ -266,8 +266,8 @@ class BaseMLP(BaseEstimator, ABC):
         if start.x_scaler is None and self._shuffles is None:
             self._shuffles = draws.Shuffles(rng or check_random_state(self.random_state))
         early = self.early_stopping and not stream
-        digest = None if stream else zlib.crc32(y.data, int(early))
-        same = stream or digest == self._digest
+        digest = None if stream else (zlib.crc32(y.data), self.alpha, self.dropout)
+        same = stream or (digest == self._digest and not self._weights.edited)
         watched_validation = vars(self).get("best_loss_", 0) is None
         if self._course.converged or not same or early != watched_validation:
             course = Course(course.rows)

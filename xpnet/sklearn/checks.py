@@ -11,15 +11,16 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from ..devices import resolve, to_host
-from ..tables import Table, is_plain
+from ..frames import FRAMES, column_names, library
+from ..tables import BLOCK, Table, is_plain
 
 DTYPES = (np.float64, np.float32)
 
 
 def check_inputs(model: Any, X: Any) -> Any:
     """`X` for a prediction, which itself notices values that are not finite."""
-    if _fits(model, X):
-        return X
+    if (known := _recognise(model, X)) is not None:
+        return known
     return validate_data(model, X, accept_sparse="csr", reset=False, skip_check_array=_is_away(X))
 
 
@@ -38,7 +39,9 @@ def check_rows(
         table.check_finite(X := table.matrix(resolve(model.device)))
         y = check_array(_to_host(y), ensure_2d=False, dtype=None, input_name="y")
         check_consistent_length(X, y)
-    elif reset or not (_fits(model, X) and _are_sound(X, y)):
+    elif not reset and (known := _recognise_rows(model, X, y)):
+        X, y = known
+    else:
         X, y = validate_data(
             model, X, y, accept_sparse="csr", multi_output=True, dtype=DTYPES, reset=reset
         )
@@ -55,23 +58,40 @@ def check_rows(
     return X, y, weight
 
 
-def _fits(model: Any, X: Any) -> bool:
-    known = vars(model)
+def _recognise(model: Any, X: Any) -> Any:
+    """`X` as a float matrix if it plainly has the model's columns, or else None."""
+    names = vars(model).get("feature_names_in_")
+    if names is not None:
+        if library(X) not in FRAMES or column_names(X) != tuple(names):
+            return None
+        frame = FRAMES[library(X)](X)
+        if len(X) * len(names) > BLOCK or any(frame.doubtful_columns()):
+            return None
+        X = np.ascontiguousarray(frame[slice(0, len(X))], frame.dtype)
+    plain = is_plain(X) or (issparse(X) and X.format == "csr" and X.dtype in DTYPES)
     return (
-        (is_plain(X) or (issparse(X) and X.format == "csr" and X.dtype in DTYPES))
-        and X.shape[1:] == (known.get("n_features_in_"),)
-        and X.shape[0] > 0
-        and "feature_names_in_" not in known
+        X if plain and X.shape[0] and X.shape[1:] == (vars(model).get("n_features_in_"),) else None
     )
 
 
-def _are_sound(X: Any, y: Any) -> bool:
-    return bool(
-        type(y) is np.ndarray
+def _recognise_rows(model: Any, X: Any, y: Any) -> tuple[Any, np.ndarray] | None:
+    X, y = _recognise(model, X), y.to_numpy() if library(y) in FRAMES else y
+    sound = (
+        X is not None
+        and type(y) is np.ndarray
         and y.ndim in (1, 2)
         and y.size >= len(y) == X.shape[0]
-        and (y.dtype.kind in "biuU" or (y.dtype.kind == "f" and np.isfinite(y).all()))
-        and np.isfinite(X.data if issparse(X) else X).all()
+        and _has_no_gaps(y)
+        and _has_no_gaps(X.data if issparse(X) else X)
+    )
+    return (X, y) if sound else None
+
+
+def _has_no_gaps(array: np.ndarray) -> bool:
+    if array.dtype.kind == "O":
+        return set(map(type, array.flat)) == {str}
+    return array.dtype.kind in "biuU" or (
+        array.dtype.kind == "f" and np.isfinite(array).all().item()
     )
 
 

@@ -39,7 +39,7 @@ class Columns(NamedTuple):
     def scalers(self, point: Checkpoint) -> tuple[Scaler, Scaler | None]:
         """A rare word or category has a tiny deviation, and scaled by that it would drown out the
         common ones. Counts cannot be centred, so they are divided by their mean."""
-        rarity = np.sqrt(np.clip(self.nonzero / RARE, 1e-30, 1))
+        rarity = np.sqrt(np.minimum(self.nonzero / RARE + 1e-30, 1))
         x = Moments(self.x.mean, self.x.deviation / rarity).for_inputs(point.dtype == "float32")
         if self.y and point.net.output == "poisson":
             return x, Scaler(np.zeros_like(self.y.mean), np.where(self.y.mean > 0, self.y.mean, 1))
