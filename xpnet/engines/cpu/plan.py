@@ -116,8 +116,8 @@ class Plan:
             if self.tasks == 1 or batch_size * operands <= 3 * weights:
                 return False, batch_size
         row = self._bytes(node for stage in stages for node in stage.saves if BATCH in node.shape)
-        least, most = TILE_ROWS
-        return True, round_up(min(max(max(TILE_BYTES, 4 * weights) // row, least), most), least)
+        rows, (least, most) = max(TILE_BYTES, 4 * weights) // max(row, 1), TILE_ROWS
+        return True, round_up(min(max(rows, least), most), least)
 
     def _bytes(self, nodes: Iterable[Node]) -> int:
         """The size of `nodes` together, counting one row of a batch."""

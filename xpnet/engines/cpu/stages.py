@@ -156,7 +156,7 @@ class _Grid(_Writer):
         low, high = self._share(panel, len(self.spots), height)
         with f.when(f.index(low) < high):
             product.start_panel(panel, len(self.spots))
-            if product.most_depth <= SHORT_DEPTH and work(self.stage) <= LIGHT_WORK:
+            if product.a.most_columns <= SHORT_DEPTH and work(self.stage) <= LIGHT_WORK:
                 end = high - (high - low) % height
                 with f.loop(low, end, height) as first:
                     tile, alike = product.in_registers(first), self._alike_in_all_rows()
