@@ -1,0 +1,116 @@
+"""Threads, forks, interruptions and the cache of compiled code."""
+
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from cpu_cases import random_job, results, use
+
+import xpnet
+from xpnet.engines.cpu import program, target, threads
+
+JOB = random_job(3, (40, 200, 150, 3), rows=701, batch_size=100)
+TRAIN = """
+import numpy as np, xpnet
+X = np.random.default_rng(0).normal(size=(2000, 30))
+def train(**settings):
+    net = xpnet.Network((30, 300, 1), seed=0)
+    return net.fit(X, X[:, 0] > 0, engine="compiled", **settings).train_loss
+"""
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs fork and signals")
+
+
+def test_results_do_not_depend_on_which_thread_takes_a_task(monkeypatch):
+    use(monkeypatch, target.host(), threads=4)
+    with ThreadPoolExecutor(3) as pool:
+        crowded = list(pool.map(lambda _: results(JOB, "compiled", "float32"), range(3)))
+    monkeypatch.setattr(program, "HELPER_COST", np.inf)
+    alone = results(JOB, "compiled", "float32")
+    assert all(np.array_equal(alone, other) for other in crowded)
+
+
+@pytest.mark.parametrize(
+    ("cores", "variable", "files", "expected"),
+    [
+        (8, None, {}, 8),
+        (8, "3", {}, 3),
+        (2, "16", {}, 2),
+        (8, "4,2", {}, 4),
+        (8, "nonsense", {}, 8),
+        (8, None, {"cpu.max": "max 100000\n"}, 8),
+        (8, None, {"cpu.max": "250000 100000\n"}, 2),
+        (8, None, {"cpu.max": "50000 100000\n"}, 1),
+        (8, None, {"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
+        (8, None, {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+    ],
+)
+def test_limits_on_threads(monkeypatch, tmp_path, cores, variable, files, expected):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(threads, "CGROUP", tmp_path)
+    monkeypatch.setattr(threads, "_quota", threads._quota.__wrapped__)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cores)), raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", variable or "")
+    assert threads.available() == expected
+
+
+@posix
+def test_a_forked_child_trains_as_its_parent_did():
+    fork = """
+import os
+before = train(epochs=200)
+if os.fork() == 0:
+    os._exit(0 if train(epochs=200) == before else 1)
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", TRAIN + fork], check=True, timeout=120)
+
+
+@posix
+def test_ctrl_c_ends_an_epoch_that_would_take_hours():
+    """Only a stop in the middle of generated code can meet the timeout."""
+    endless = """
+net = xpnet.Network((1, 3000, 3000, 1))
+net.fit([[0.0]], [0], epochs=1, batch_size=1, engine="compiled")
+X = np.zeros((3_000_000, 1))
+import os, signal, threading
+threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+signal.signal(signal.SIGINT, signal.default_int_handler)
+net.fit(X, X, epochs=1, batch_size=1, engine="compiled")
+"""
+    child = subprocess.run([sys.executable, "-c", TRAIN + endless], capture_output=True, timeout=60)
+    assert child.returncode == -signal.SIGINT
+    assert b"KeyboardInterrupt" in child.stderr
+
+
+def test_other_rows_rates_and_seeds_reuse_the_code():
+    X, y = xpnet.datasets.make_deliveries(500)
+
+    def use_a_network(rows, rate, batch_size):
+        net = xpnet.Network((13, 9, 1))
+        optimizer = xpnet.Adam(rate)
+        net.fit(X[:rows], y[:rows], batch_size=batch_size, optimizer=optimizer, engine="compiled")
+        net.forward(X[:rows])
+        return program.compile_program.cache_info()
+
+    first, second = use_a_network(500, 0.01, 64), use_a_network(37, 0.002, 50)
+    assert second.misses == first.misses
+    assert second.currsize <= second.maxsize
+
+
+def test_the_callers_floating_point_mode_is_restored():
+    results(JOB, "compiled")
+    assert np.float64(1e-308) / 1e5 > 0
+
+
+def test_a_workspace_beyond_memory_is_refused(monkeypatch):
+    net = xpnet.Network((1, 2**18, 1))
+    monkeypatch.setattr(xpnet.Device, "_memory", lambda device: 2**28)
+    monkeypatch.setattr(threads, "available", lambda: 1)
+    with pytest.raises(MemoryError, match="lower batch_size"):
+        net.fit(np.zeros((512, 1)), np.zeros(512), batch_size=512, engine="compiled")
