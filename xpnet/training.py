@@ -22,8 +22,8 @@ from .optimizers import Optimizer
 SPAN_SECONDS = 0.25
 """How long the engine is left alone, when nothing has to be decided after each epoch."""
 
-SMALL_STEPS, SMALL_WORK = 50, 10**7
-"""Until a network has taken so many steps, or rows times parameters, compiling cannot pay."""
+SMALL_STEPS, SMALL_WORK = 250, 10**8
+"""Until a network has taken so many steps, or rows times parameters, "auto" does not compile."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What the mathematics is given by an engine, and what it hands back."""
 
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 Array: TypeAlias = Any
@@ -32,7 +33,7 @@ class Result(NamedTuple):
 
     total: Array
     """A (1, 1) float64 array, which the engine adds up over the sweep."""
-    updates: Arrays = {}
+    updates: Arrays = MappingProxyType({})
     """New values for some of the state."""
     output: Array | None = None
     """One row for each of the batch's rows."""
