@@ -120,3 +120,9 @@ def test_data_frames_give_the_result_of_arrays(library):
         model.predict(frame[list("dcba")])
     with pytest.warns(UserWarning, match="does not have valid feature names"):
         model.predict(X)
+
+
+def test_the_example_on_the_migration_page(capsys):
+    page = (Path(__file__).parents[2] / "docs" / "sklearn.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
+    assert capsys.readouterr().out == "1.0\n"
