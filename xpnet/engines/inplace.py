@@ -18,7 +18,7 @@ class InPlace:
     def __init__(self, step: Step, state: Arrays, data: Arrays, scalars: Scalars) -> None:
         """`data` and `scalars` are samples of what the calls will bring."""
         job = Job(_as_rows(state), (Feed(1, _as_rows(data)),), scalars)
-        sweeps: tuple[Sweep, ...] = (Sweep(step, 1),)
+        sweeps: tuple = (Sweep(step, 1),)
         self._program = compile_program(sweeps, signature(job), host(), 1)
         self._packed = Packed(job.state, self._program.geometry)
         self.state = {
