@@ -74,6 +74,8 @@ class Checkpoint:
 
     def zeros(self, slots: Sequence[str]) -> dict[str, Array]:
         """For each slot, an array of zeros beside each parameter."""
+        if not slots:
+            return {}
         with self.device.active():
             zeros = {name: self.device.xp.zeros_like(a) for name, a in self.parameters.items()}
         return {f"{slot}.{name}": array for slot in slots for name, array in zeros.items()}

@@ -46,6 +46,7 @@ class Geometry(NamedTuple):
     def panel(self) -> int:
         return self.lanes * self.vectors
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 (geometries are few, and plain values)
     def layout(self, shape: tuple[int, ...], capacity: int = 0) -> Layout:
         """The layout of a buffer in which a batch axis has room for `capacity` rows."""
         rows, columns = (round_up(n if n > 0 else capacity, self.lanes) for n in shape)

@@ -31,8 +31,8 @@ TILE_ROWS = 48, 384
 """The least and the most rows in a tile."""
 TILE_BYTES = 2**18
 """What a tile of a small network may fill: part of the second-level cache."""
-SKIP_SIZE, SKIP_VECTORS = 48, 8
-"""The least rows and depth, and vectors in a row, of a product that skips zeros."""
+SKIP_DEPTH, SKIP_VECTORS = 48, 8
+"""The least inner size, and vectors in a row, of a product that skips zeros."""
 
 _SLOW = {"exp": 14, "tanh": 20, "log": 20, "log1p": 26, "sqrt": 8, "divide": 5, "take": 4}
 
@@ -131,8 +131,8 @@ class Plan:
 
     def _is_worth_skipping(self, product: Node) -> bool:
         """Whether to skip zeros, which takes long rows, and as many loads as multiplications."""
-        lanes, (rows, depth) = self.geometry.lanes, map(self._length, product.args[0].shape)
-        large = min(rows, depth) >= SKIP_SIZE and product.shape[1] >= SKIP_VECTORS * lanes
+        lanes, depth = self.geometry.lanes, self._length(product.args[0].shape[1])
+        large = depth >= SKIP_DEPTH and product.shape[1] >= SKIP_VECTORS * lanes
         return (
             large and lanes * product.dtype.itemsize >= 32 and _half_zeros(product.args[0].source)
         )

@@ -15,7 +15,7 @@ from .plan import Plan
 from .target import Library, Target
 
 HELPER_COST = 300_000
-"""Vector instructions in a call that make it worth waking other threads: some 100 microseconds."""
+"""Vector instructions in a call that make it worth waking another thread: some 100 microseconds."""
 PATIENT_COST = 300_000_000
 """Beyond this the calling thread only waits, so that it can answer Ctrl-C."""
 KEPT_BYTES = 2**26
@@ -75,22 +75,24 @@ class Program:
         that is still finishing a task after an interruption.
         """
         workspace = _borrow(self._size)
-        helped = self.threads > 1 and cost > HELPER_COST
-        words = (state, workspace.address, scalars, totals, output, epochs, PATIENCE * helped)
+        hands = min(self.threads, 1 + cost // HELPER_COST)
+        words = (state, workspace.address, scalars, totals, output, epochs, PATIENCE * (hands > 1))
         frame = self._frame.pack(*words, *feeds)
-        if helped or cost > PATIENT_COST:
-            self._share(frame, board, cost > PATIENT_COST, (owners, workspace))
+        if hands > 1 or cost > PATIENT_COST:
+            self._share(frame, board, hands, cost > PATIENT_COST, (owners, workspace))
         else:
             self._run(frame, board, 0)
         if len(workspace.bytes) <= KEPT_BYTES:
             _workspaces.append(workspace)
 
-    def _share(self, frame: bytes, board: ctypes.Array, waiting: bool, owners: object) -> None:
+    def _share(
+        self, frame: bytes, board: ctypes.Array, hands: int, waiting: bool, owners: object
+    ) -> None:
         def work(thread: int, owners: object = owners) -> None:
             self._run(frame, board, thread)
 
         try:
-            helpers = [threads.pool().submit(work, t) for t in range(not waiting, self.threads)]
+            helpers = [threads.pool().submit(work, t) for t in range(not waiting, hands)]
             helpers[0].result() if waiting else work(0)
         finally:
             board[STOP] = 1

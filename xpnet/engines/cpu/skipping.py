@@ -2,12 +2,12 @@
 
 A row of the result is a weighted sum of the rows of `b` at which that row of `a` is not zero. That
 takes a load for each multiplication, which keeps pace only while those rows are in the first-level
-cache. So `b` is copied there in blocks: a group of panels wide, and a few dozen rows deep.
+cache. So `b` is taken in blocks: a group of panels wide, and a few dozen rows deep.
 """
 
 from ..graph import Node
 from .ir import I1, I64, PTR, VOID, Function, Index, Type, Value, Variable, type_of
-from .layout import Geometry
+from .layout import Geometry, Layout
 from .products import Operand
 
 GROUP_VECTORS = 12
@@ -58,9 +58,12 @@ class SkippingProduct:
         masks = f.alloca(I64, lanes)
         with f.loop(0, f.max(depth, 1), deep) as start:  # with no depth, the result is zeros
             count = f.min(depth - start, deep)
-            with f.loop(0, width, lanes) as j, f.loop(0, count, lanes) as k:
-                target = right.offset(element, k * width + j)
-                self.b.copy_square(start + k, column + j, target, width)
+            block, layout = self.b.element(f, start, column), self.b.layout
+            if self.b.flipped:
+                block, layout = right, self.geometry.plain(width)
+                with f.loop(0, width, lanes) as j, f.loop(0, count, lanes) as k:
+                    target = right.offset(element, k * width + j)
+                    self.b.copy_square(start + k, column + j, target, width)
             with f.loop(low, high, lanes) as first:
                 with f.loop(0, count, lanes) as k:
                     self.a.copy_square(first, start + k, left.offset(element, k), deep)
@@ -71,11 +74,17 @@ class SkippingProduct:
                     line = out.offset(str(self.vector), (first + i) * self.vectors)
                     places = [line.offset(str(self.vector), v) for v in range(vectors)]
                     factors, bits = left.offset(element, i * deep), masks.offset("i64", i).load(I64)
-                    self._add_rows(places, start > 0, factors, bits, right)
+                    self._add_rows(places, start > 0, factors, bits, block, layout)
         return f.module.define(f)
 
     def _add_rows(
-        self, places: list[Value], begun: Value, factors: Value, bits: Value, rows: Value
+        self,
+        places: list[Value],
+        begun: Value,
+        factors: Value,
+        bits: Value,
+        rows: Value,
+        layout: Layout,
     ) -> None:
         """For each set bit, add that factor times that row: to `places` if `begun`, else to 0."""
         f, vector = bits.f, self.vector
@@ -88,9 +97,10 @@ class SkippingProduct:
         with f.when((bits := remaining.get()).differs(0)):
             k = f.intrinsic("cttz", bits, f.const(1, I1))
             factor = factors.offset(vector.element, k).load(Type(vector.element))
-            factor, row = factor.splat(vector.lanes), rows.offset(str(vector), k * len(sums))
+            factor, row = factor.splat(vector.lanes), rows.offset(vector.element, layout.at(k))
             for v, total in enumerate(sums):
-                total.set(factor * row.offset(str(vector), v).load(vector) + total.get())
+                place = layout.at(0, *divmod(v * vector.lanes, self.geometry.panel))
+                total.set(factor * row.offset(vector.element, place).load(vector) + total.get())
             remaining.set(bits & (bits - 1))
             f.jump(again)
         for total, place in zip(sums, places, strict=True):
