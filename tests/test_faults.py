@@ -108,7 +108,9 @@ def test_ctrl_c_propagates_and_the_run_resumes(backend):
 
 
 @pytest.mark.parametrize("engine", ["eager", "compiled"])
-def test_ctrl_c_at_any_line_of_the_training_loop_leaves_whole_epochs(engine):
+def test_ctrl_c_at_any_line_of_the_training_loop_leaves_whole_epochs(engine, monkeypatch):
+    monkeypatch.setattr("xpnet.training.FIRST_STEPS", 1)
+
     def interrupted_at(count):
         def tracer(frame, event, argument):
             nonlocal count

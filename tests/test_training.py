@@ -99,6 +99,19 @@ def test_units_do_not_matter(trained):
     np.testing.assert_allclose(second.train_loss, 4e8 * np.array(first.train_loss), rtol=1e-4)
 
 
+def test_rare_columns_do_not_drown_out_a_useful_one():
+    rng = np.random.default_rng(0)
+    words = np.c_[rng.normal(size=1500), rng.random((1500, 400)) < 0.004]
+
+    def error(inputs, **settings):
+        net = xpnet.Network((401, 16, 1), seed=0)
+        net.fit(inputs[:1000], words[:1000, 0] > 0, epochs=30, **settings)
+        return (net.predict(inputs[1000:]) != (words[1000:, 0] > 0)).mean()
+
+    z_scores = (words - words.mean(axis=0)) / np.maximum(words.std(axis=0), 1e-9)
+    assert error(words) < 0.5 * error(z_scores, standardize=False)
+
+
 def test_weights_are_in_raw_units(trained):
     net, _ = trained(y=1000 + X[:, 0], output="linear")
     copy = xpnet.Network.from_weights(net.weights, output="linear", dtype="float64")

@@ -16,7 +16,7 @@ from .inspection import LayerValues, Summary, layer_values, summarise
 from .model.types import Array
 from .optimizers import Adam, Optimizer
 from .scaling import HostLayers, raw_weights
-from .training import Options, Trainer, begin, learn_scalers, train
+from .training import Options, Trainer, begin, constants, learn_scalers, train
 
 Callback = Callable[["Network", History], object]
 
@@ -276,11 +276,12 @@ def run_fit(
     learn = options.standardize and any(point.blank for point in points)
     scalers = learn_scalers(reader, examples) if learn else {}
 
-    trainers = []
+    trainers, shared = [], constants(replace(reader, **scalers)) if learn else None
     for network, point, optimizer in zip(networks, points, optimizers, strict=True):
         chosen = (point.optimizer or Adam()) if optimizer is None else optimizer
         start = begin(point, chosen, examples, scalers)
-        trainers.append(Trainer(start, examples, held_out, options, _follow(network, callback)))
+        follow, ready = _follow(network, callback), shared if point.blank else None
+        trainers.append(Trainer(start, examples, held_out, options, follow, ready))
         trainers[-1].every_epoch |= callback is not None
     train(trainers)
     return trainers

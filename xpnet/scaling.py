@@ -13,6 +13,8 @@ HostLayers = list[tuple[np.ndarray, np.ndarray]]
 
 CHUNK = 2**16
 """Elements handled at once on the host, few enough to stay in cache."""
+RARE = 0.25
+"""The share of rows below which a column that is otherwise zero is scaled by its other values."""
 FAR_OUT = 1000
 """Squared deviations from the mean at which a row is a poor origin. None of fewer rows can be."""
 
@@ -41,11 +43,17 @@ class Moments(NamedTuple):
         variance = (1 - share) * (self.deviation**2 + share * gap**2) + share * other.deviation**2
         return Moments(self.mean + share * gap, np.sqrt(variance))
 
-    def for_inputs(self, narrow: bool) -> Scaler:
-        """A column that varies only by rounding (float32's if `narrow`) is scaled by its size."""
+    def for_inputs(self, nonzero: np.ndarray, narrow: bool) -> Scaler:
+        """Scale by the deviation, but for two kinds of column.
+
+        One that varies only by rounding (float32's if `narrow`) is scaled by its size. One that is
+        `nonzero` in few rows is scaled by its values there: with its tiny deviation, a rare word or
+        category would drown out the common ones.
+        """
         size = np.abs(self.mean)
         constant = self.deviation <= (2e-7 if narrow else 1e-10) * size
-        return Scaler(self.mean, np.where(constant, np.maximum(size, 1), self.deviation))
+        spread = self.deviation / np.sqrt(np.minimum(nonzero / RARE + 1e-30, 1))
+        return Scaler(self.mean, np.where(constant, np.maximum(size, 1), spread))
 
     def for_targets(self) -> Scaler:
         """A constant target gets a tiny scale, so it is predicted from the start."""
@@ -55,7 +63,8 @@ class Moments(NamedTuple):
 
 
 def learn_inputs(x: Array, weight: Array | None) -> Scaler:
-    return moments(x, weight, "X").for_inputs(narrow=x.dtype == device_of(x).xp.float32)
+    narrow = x.dtype == device_of(x).xp.float32
+    return moments(x, weight, "X").for_inputs(nonzero_share(x, weight), narrow)
 
 
 def learn_targets(y: Array, weight: Array | None) -> Scaler:

@@ -10,6 +10,7 @@ import numpy as np
 
 from . import engines, scaling
 from .checkpoint import Checkpoint
+from .engines.eager import EagerEngine
 from .engines.jobs import Engine, Job, Outcome, Sweep, signature
 from .errors import DivergenceError, check_choice, check_count, check_flag, check_number
 from .history import History
@@ -21,6 +22,9 @@ from .optimizers import Optimizer
 
 SPAN_SECONDS = 0.25
 """How long the engine is left alone, when nothing has to be decided after each epoch."""
+
+FIRST_STEPS, FIRST_WORK = 10**4, 10**9
+"""The most steps, and rows times parameters, in a compiled engine's first span."""
 
 SMALL_STEPS, SMALL_WORK = 250, 10**8
 """Until a network has taken so many steps, or rows times parameters, "auto" does not compile."""
@@ -72,7 +76,9 @@ class Trainer:
         validation: Examples | None,
         options: Options,
         on_progress: Callable[["Trainer"], None] = lambda trainer: None,
+        shared: dict[str, Array] | None = None,
     ) -> None:
+        """`shared` is the checkpoint's `constants`, if they are on the device already."""
         if options.patience and validation is None:
             raise ValueError("patience watches the validation loss: pass validation=(X, y) too")
         self.checkpoint = self.best = checkpoint
@@ -82,10 +88,10 @@ class Trainer:
         self.stopped = self.finished = False
         self.every_epoch = options.patience is not None
         """Whether `on_progress` must see each epoch."""
-        self._span = 1
-        self._constants = constants(checkpoint, options.raw_loss)
+        self._constants = shared or constants(checkpoint, options.raw_loss)
         self._batch_size = min(options.batch_size, examples.rows)
         self._steps = -(-examples.rows // self._batch_size)
+        self._span = 1
 
     @property
     def optimizer(self) -> Optimizer:
@@ -100,6 +106,11 @@ class Trainer:
     def span(self) -> int:
         """The epochs in the next job."""
         return 1 if self.every_epoch else min(self._span, self.epochs_left)
+
+    def hurry(self) -> None:
+        """Begin with a span that suits a compiled engine, instead of timing one epoch first."""
+        work = self.examples.rows * self.checkpoint.n_parameters
+        self._span = max(1, min(FIRST_STEPS // self._steps, FIRST_WORK // work))
 
     def sweeps(self) -> tuple[Sweep, ...]:
         net = self.checkpoint.net
@@ -227,6 +238,9 @@ def constants(checkpoint: Checkpoint, raw_loss: bool = True) -> dict[str, Array]
 def train(trainers: Sequence[Trainer]) -> None:
     """Run trainers that share a device and `Options` to their end, together where they can be."""
     engine, options = trainers[0].engine(len(trainers)), trainers[0].options
+    if not isinstance(engine, EagerEngine):
+        for trainer in trainers:
+            trainer.hurry()
     with _progress(trainers) as show:
         for sweeps, group in _groups(trainers):
             while group := [trainer for trainer in group if trainer.epochs_left]:

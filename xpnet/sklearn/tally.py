@@ -13,8 +13,6 @@ from .weights import from_raw, to_raw, with_layers
 
 NEAR, FAR = 0.2, 1.0
 """Errors of a scaler's centre or scale, in deviations."""
-RARE = 0.25
-"""The share of rows below which a column that is otherwise zero is scaled by its other values."""
 
 
 class Columns(NamedTuple):
@@ -37,10 +35,8 @@ class Columns(NamedTuple):
         return Columns(self.x.merge(other.x, share), nonzero, y)
 
     def scalers(self, point: Checkpoint) -> tuple[Scaler, Scaler | None]:
-        """A rare word or category has a tiny deviation, and scaled by that it would drown out the
-        common ones. Counts cannot be centred, so they are divided by their mean."""
-        rarity = np.sqrt(np.minimum(self.nonzero / RARE + 1e-30, 1))
-        x = Moments(self.x.mean, self.x.deviation / rarity).for_inputs(point.dtype == "float32")
+        """Counts cannot be centred, so they are divided by their mean."""
+        x = self.x.for_inputs(self.nonzero, narrow=point.dtype == "float32")
         if self.y and point.net.output == "poisson":
             return x, Scaler(np.zeros_like(self.y.mean), np.where(self.y.mean > 0, self.y.mean, 1))
         return x, self.y and self.y.for_targets()

@@ -24,7 +24,7 @@ class CpuEngine:
 
     def run(self, sweeps: tuple[Sweep, ...], jobs: Sequence[Job]) -> list[Outcome]:
         cores = threads.available()
-        general = tuple(sweep._replace(batch_size=_capacity(sweep.batch_size)) for sweep in sweeps)
+        general: tuple = tuple(s._replace(batch_size=_capacity(s.batch_size)) for s in sweeps)
         share = max(1, cores // len(jobs))
         program = compile_program(general, signature(jobs[0]), self.target, share)
         boards = [program.board() for _ in jobs]
@@ -96,9 +96,8 @@ class _Mapper:
     def _prepare(self, x: Array) -> tuple[Program, Packed]:
         _checked_address(x)
         job = Job(self.state, (Feed(len(x), {"x": x, **self.data}),))
-        program = compile_program(
-            (Sweep(self.step),), signature(job), self.target, threads.available()
-        )
+        sweeps: tuple = (Sweep(self.step),)
+        program = compile_program(sweeps, signature(job), self.target, threads.available())
         self.state = state = Packed(self.state, program.geometry)
         return self.ready.setdefault(x.dtype, (program, state))
 

@@ -89,9 +89,7 @@ def log1p(x: Value) -> Value:
 def _split_exp(x: Value) -> tuple[Value, Value]:
     """Return 2**(n - 1) and q such that exp(x) = 2**n (1 + q). Halving lets exp overflow late."""
     form = FORMATS[x.type.element]
-    rounder = (
-        1.5 * 2**form.mantissa + form.bias - 1
-    )  # adding it leaves n + bias - 1 in the low bits
+    rounder = 1.5 * 2**form.mantissa + form.bias - 1  # leaves n + bias - 1 in a sum's low bits
     shifted = x * math.log2(math.e) + rounder
     n = shifted - rounder
     r = x - n * LN2_HIGH - n * LN2_LOW

@@ -4,6 +4,7 @@ A matrix is cut into panels of a few vectors' width, each stored whole, row afte
 form into which a BLAS packs its operands on every call; here they are born in it.
 """
 
+import ctypes
 import functools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -73,6 +74,9 @@ def padded(size: int) -> int:
 
 
 def address(array: np.ndarray) -> int:
+    """`array.ctypes.data`, which takes longer than a small network's forward pass."""
+    if array.flags.writeable and array.size:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     return array.ctypes.data
 
 
