@@ -119,6 +119,20 @@ def test_other_columns_are_refused(classifier):
         classifier.predict(orders(5, 0)[0].drop(columns="price"))
 
 
+def test_columns_are_read_by_name(classifier):
+    X, _ = orders(50, 2)
+    assert_array_equal(classifier.predict_proba(X[X.columns[::-1]]), classifier.predict_proba(X))
+
+
+def test_each_of_a_hundred_levels_gets_its_own_slope():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": pd.Categorical(rng.integers(100, size=3000))})
+    X["x"] = rng.normal(size=3000)
+    y = rng.normal(size=100)[X["shop"]] * X["x"]
+    model = TabularRegressor(n_members=1, hidden_layer_sizes=32, random_state=0)
+    assert model.fit(X[:2500], y[:2500]).score(X[2500:], y[2500:]) > 0.9
+
+
 def test_the_defaults_beat_a_forest_and_repeat_exactly():
     X, y = make_friedman1(900, noise=1.0, random_state=0)
     models = TabularRegressor(random_state=0), RandomForestRegressor(30, random_state=0)
@@ -188,6 +202,19 @@ class TestTinyFits:
         model = TabularClassifier(**QUICK | {"epochs": 100}).fit(X, y)
         assert model.predict(X).tolist() == y
 
+    def test_numbered_columns_are_read_by_name_also_in_validation(self, data):
+        X, y = pd.DataFrame(data[0]), data[1]
+        models = [TabularClassifier(**QUICK).fit(X, y, X_val=V, y_val=y) for V in (X, X[[2, 0, 1]])]
+        assert_array_equal(models[0].predict_proba(X[[1, 2, 0]]), models[1].predict_proba(X))
+
+    @pytest.mark.parametrize(
+        ("y", "message"),
+        [(pd.to_timedelta([1, None] * 60, "D"), "durations"), (["1", "x"] * 60, "y must hold a")],
+    )
+    def test_a_target_that_is_not_numbers_is_refused(self, data, y, message):
+        with pytest.raises((TypeError, ValueError), match=message):
+            TabularRegressor(**QUICK).fit(data[0], y)
+
     def test_a_constant_target(self, data):
         model = TabularRegressor(**QUICK).fit(data[0], np.full(120, 7.5))
         assert_array_equal(model.predict(data[0]), 7.5)
@@ -209,6 +236,8 @@ class TestTinyFits:
             ({"y": ["a", "b", None] * 40}, "missing label at row 2"),
             ({"y": pd.Series(["a", "b", None] * 40, dtype="string")}, "missing label at row 2"),
             ({"y": [0, 1, np.nan] * 40}, "y contains NaN"),
+            ({"y": pd.Series([1, "a"] * 60)}, "mixes text"),
+            ({"y": [0.5, 1] * 60}, "use TabularRegressor"),
             ({"y": [0, 1]}, "X has 120 rows, but y has 2"),
             ({"sample_weight": -np.ones(120)}, "Negative"),
             ({"X_val": np.zeros((2, 3))}, "both X_val and y_val"),

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.preprocessing import RobustScaler
 
+from xpnet.sklearn.tabular import features
 from xpnet.sklearn.tabular.columns import split
 from xpnet.sklearn.tabular.features import ONE_HOT, Encoder, Number
 
@@ -43,6 +44,9 @@ FORMS = {
         *(frame(NUMBERS, dtype) for dtype in ("float32", "Int64", "Float32", object)),
         frame(["1", " 5.0", " ", "2", "4e1", "7"]),
         frame([1, "5", "N/A", 2.0, Decimal(40), np.int8(7)], object),
+        frame(["$1", "$5.00", "", "$ 2", "$40", "$7"]),
+        frame(["1,0 kg", "5 kg", None, "2,00 kg", "40kg", "7 KG"]),
+        frame([n and f"0:00:{n:02}" for n in NUMBERS]),
         frame(SPANS),
         frame(SPANS, object),
         pl.DataFrame({"a": NUMBERS}),
@@ -87,7 +91,69 @@ def test_every_form_of_a_column_gives_the_same_inputs(name, place):
     encoder, expected = learn(clean)
     assert expected.std(axis=0).all()
     assert_array_equal(learn(other)[1], expected)
-    assert_array_equal(encode(encoder, other), expected)
+    if not split(other)[0].guess().unit:
+        assert_array_equal(encode(encoder, other), expected)
+    assert_array_equal(encode(learn(other)[0], clean), expected)
+
+
+def read(values):
+    column = split(frame(values))[0]
+    return column.numbers(column.guess())
+
+
+@pytest.mark.parametrize(
+    ("form", "unit"),
+    [
+        *((form, "D") for form in ("%m/%d/%Y", "%d/%m/%Y", "%d.%m.%y", "%Y/%m/%d", "%d-%b-%y")),
+        *((form, "D") for form in ("%d %B %Y", "%b %d, %Y")),
+        *((form, "M") for form in ("%Y-%m", "%m/%Y", "%B %Y")),
+        ("%m/%d/%y %I:%M %p", "m"),
+        ("%d.%m.%Y %H:%M:%S", "s"),
+        ("%Y-%m-%d %H:%M:%S UTC", "s"),
+    ],
+)
+def test_written_dates_are_read(form, unit):
+    stamps = np.random.default_rng(0).integers(10**9, 2 * 10**9, 200).astype("datetime64[s]")
+    expected = stamps.astype(f"datetime64[{unit}]").astype("datetime64[s]").astype(float)
+    assert_array_equal(read(pd.Series(stamps).dt.strftime(form)), expected)
+
+
+@pytest.mark.parametrize(
+    ("written", "clean"),
+    [
+        (["1,234", "12", "-1,000,000.5"], [1234, 12, -1000000.5]),
+        (["1.234", "0,125", "-1.000.000,5"], [1234, 0.125, -1000000.5]),
+        (["1 234,5 €", "-3 €"], [1234.5, -3]),
+        (["-$1,200", "$-3.50"], [-1200, -3.5]),
+        (["12.5%", "7%"], [12.5, 7]),
+        (["12:30 AM", "1:05 pm"], [1800, 47100]),
+        (["03/04/2024"], ["2024-03-04"]),
+        (["03.04.2024"], ["2024-04-03"]),
+        (["03/04/2024", "13/04/2024"], ["2024-04-03", "2024-04-13"]),
+        (["2024/03/04 10:00 -03:30"], ["2024-03-04T13:30"]),
+    ],
+)
+def test_a_column_settles_how_its_text_is_read(written, clean):
+    assert_array_equal(read(written), read(clean))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["02139", "10001"],
+        ["02139", *map(str, range(10001, 10040))],
+        ["1_2", "3_4"],
+        ["5 kg", "300 g"],
+        ["10k", "20k", "500"],
+        ["shop 1", "shop 2"],
+        ["18-24", "25-34"],
+        ["1.2.3", "1.4.0"],
+        ["10.0.0.1", "192.168.1.20"],
+        ["May", "June"],
+    ],
+)
+def test_codes_and_mixed_units_are_categories(values):
+    assert split(frame(values))[0].guess().kind == "category"
 
 
 def test_a_number_is_robustly_scaled_then_squashed():
@@ -148,8 +214,23 @@ def test_levels_survive_a_change_of_dtype():
         assert_array_equal(encode(encoder, batch), inputs[[4, 0]])
 
 
-def test_codes_with_leading_zeros_are_categories():
-    assert split(frame(["02139", "10001", "02139"]))[0].guess().kind == "category"
+def test_codes_survive_losing_their_leading_zeros():
+    encoder, inputs = learn(frame(["02139", "10001"] * 2))
+    assert_array_equal(encode(encoder, frame([2139, 10001])), inputs[:2])
+
+
+def test_further_levels_get_ramps_if_they_have_enough_rows():
+    table = frame(np.r_[np.arange(500) % 100, np.arange(100) % 50 + 100], "category")
+    encoder, inputs = learn(table)
+    assert (encoder.plain, encoder.width) == (ONE_HOT + 1, 101)
+    assert len(np.unique(np.delete(inputs, ONE_HOT, axis=1), axis=0)) == 101
+
+
+def test_a_long_table_keeps_to_its_totals_of_ramps(monkeypatch):
+    monkeypatch.setattr(features, "NUMBER_RAMPS", 10_000)
+    monkeypatch.setattr(features, "LEVEL_RAMPS", 7_000)
+    encoder, _ = learn(frame(np.arange(1000) % 100, "category").assign(x=range(1000)))
+    assert encoder.width - encoder.plain == 17
 
 
 def test_a_stray_word_among_numbers_is_missing():
@@ -162,10 +243,10 @@ def test_a_large_category_gets_means_that_do_not_leak():
     levels, noise = rng.integers(1000, size=4000), rng.normal(size=4000)
     table, effect = frame(levels, "category"), rng.normal(size=1000)[levels]
     encoder, inputs = learn(table, noise)
-    assert inputs.shape[1] == ONE_HOT + 1
-    assert abs(np.corrcoef(inputs[:, -1], noise)[0, 1]) < 0.06
-    assert np.corrcoef(encode(encoder, table)[:, -1], noise)[0, 1] > 0.3
-    assert np.corrcoef(learn(table, effect)[1][:, -1], effect)[0, 1] > 0.7
+    assert encoder.plain == ONE_HOT + 1
+    assert abs(np.corrcoef(inputs[:, ONE_HOT], noise)[0, 1]) < 0.06
+    assert np.corrcoef(encode(encoder, table)[:, ONE_HOT], noise)[0, 1] > 0.3
+    assert np.corrcoef(learn(table, effect)[1][:, ONE_HOT], effect)[0, 1] > 0.7
 
 
 @pytest.mark.parametrize("repeats", [1, 2])
@@ -206,6 +287,8 @@ def test_an_unusable_column_is_named(table):
     [
         (frame([1, 2]), frame(["12 kg"]), "'a' of X held numbers .* '12 kg'"),
         (frame([1, 2]), STAMPS, "'a' of X held numbers"),
+        (STAMPS, frame(["03/04/2024"]), "'a' of X held dates .* '03/04/2024'"),
+        (frame(["1 kg", "2 kg"]), frame(["3 lb"]), "'a' of X held numbers"),
         (STAMPS, frame([3.5]), "'a' of X held dates"),
     ],
 )
@@ -218,6 +301,8 @@ def test_a_column_that_changes_its_kind_is_named(trained, given, message):
     ("table", "message"),
     [
         (pl.LazyFrame({"a": [1]}), "collect"),
+        ({"a": [1]}, "frame of X"),
+        ([{"a": 1}], "frame of X"),
         (sparse.eye(3, format="csr"), "toarray"),
         (frame([], float), "empty"),
         (pd.Series([1, 2]), "2-dimensional"),

@@ -1,4 +1,4 @@
-"""Raw tables. `columns` reads, `features` encodes, `members` train, `blend` mixes."""
+"""Raw tables. `columns` and `parsing` read, `features` encodes, `members` train, `blend` mixes."""
 
 from .estimators import TabularClassifier, TabularRegressor
 

@@ -1,34 +1,16 @@
 """A table's columns as users hold them, and what each one holds: numbers, dates or categories."""
 
-import datetime
-import re
-from collections.abc import Callable, Collection
-from decimal import Decimal
+from collections.abc import Collection
 from functools import cached_property
 from numbers import Complex, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.utils import check_array
 
 from ...devices import to_host
-
-ABSENT = frozenset({"", "?", "-", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"})
-"""Text that stands for a missing number or date."""
-STRAY_SHARE = 0.1
-"""The share of a column's distinct values that may be words, if the rest are numbers or dates."""
-
-_CODE = re.compile(r"0\d+$|.*_")
-"""Text that `float` would accept, but that is a code such as 02139 or 1_2."""
-
-
-class Reading(NamedTuple):
-    """How a column was understood in training, and so is read ever after."""
-
-    kind: str
-    """"number", "date" or "category"."""
-    lenient: bool = False
-    """Whether a value of another kind counts as missing, since training met such values."""
+from ...frames import FRAMES, library
+from .parsing import Reading, guess, is_absent, seconds
 
 
 class Column:
@@ -43,21 +25,12 @@ class Column:
         return Column(self.label, self.values[rows], self.declared)
 
     def guess(self) -> Reading:
-        """Text is read as numbers or ISO 8601 dates, if nearly all of it can be."""
+        """Text is read as numbers or dates, if nearly all of it can be."""
         if self.declared:
             return Reading("category")
         if self.values.dtype.kind in "biufmM":
             return Reading("date" if self.values.dtype.kind == "M" else "number")
-        present = [value for value in self._distinct[0] if not _is_absent(value)]
-        for kind, parse in _PARSERS.items():
-            strays = 0
-            for value in present:
-                strays += parse(value) is None
-                if strays > STRAY_SHARE * len(present):
-                    break
-            else:
-                return Reading(kind, lenient=strays > 0)
-        return Reading("category")
+        return guess(self._distinct[0])
 
     def numbers(self, reading: Reading) -> np.ndarray:
         """The values, with NaN for missing ones. Dates and durations are in seconds."""
@@ -65,13 +38,13 @@ class Column:
         if reading.kind == "number" and dtype in "biuf":
             return values
         if (reading.kind, dtype) in (("number", "m"), ("date", "M")):
-            return _seconds(values)
+            return seconds(values)
         distinct, codes = self._distinct
         parsed = np.full(len(distinct), np.nan)
         for place, value in enumerate(distinct):
-            if _is_absent(value):
+            if is_absent(value):
                 continue
-            if (number := _PARSERS[reading.kind](value)) is not None:
+            if (number := reading.parse(value)) is not None:
                 parsed[place] = number
             elif not reading.lenient:
                 raise ValueError(
@@ -108,12 +81,12 @@ def split(X: Any, name: str = "X") -> list[Column]:
     """The columns of a pandas or polars data frame, an array or a list of rows."""
     if hasattr(X, "collect_schema") and not hasattr(X, "shape"):
         raise TypeError(f"{name} is a lazy frame: pass {name}.collect()")
-    if not (hasattr(X, "columns") and (hasattr(X, "iloc") or hasattr(X, "get_columns"))):
+    if library(X) not in FRAMES or len(X.shape) != 2:
         array = _as_matrix(X, name)
         return [Column(f"column {i} of {name}", values) for i, values in enumerate(array.T)]
     if 0 in X.shape:
         raise ValueError(f"{name} is empty: it has shape {X.shape}")
-    pairs = X.items() if hasattr(X, "iloc") else zip(X.columns, X.get_columns(), strict=True)
+    pairs = X.items() if library(X) == "pandas" else X.to_dict().items()
     return [
         Column(f"column {title!r} of {name}", _values(series), _is_categorical(series.dtype))
         for title, series in pairs
@@ -121,6 +94,9 @@ def split(X: Any, name: str = "X") -> list[Column]:
 
 
 def _as_matrix(X: Any, name: str) -> np.ndarray:
+    first = X[0] if isinstance(X, list) and X else X
+    if type(first) is dict or hasattr(X, "column_names"):
+        raise TypeError(f"make a pandas or polars frame of {name}, which is a {type(X).__name__}")
     if isinstance(X, list | tuple):
         X = np.array(X, dtype=object)
     elif isinstance(X, np.ma.MaskedArray):
@@ -132,7 +108,7 @@ def _as_matrix(X: Any, name: str) -> np.ndarray:
 
 def _values(series: Any) -> np.ndarray:
     dtype = series.dtype
-    if not hasattr(series, "iloc") or isinstance(dtype, np.dtype):
+    if library(series) == "polars" or isinstance(dtype, np.dtype):
         return series.to_numpy()
     if dtype.kind in "biuf":
         return series.to_numpy(np.float64, na_value=np.nan)
@@ -153,10 +129,6 @@ def _is_usable(kind: type) -> bool:
     return kind.__hash__ is not None and not issubclass(kind, Collection | Complex)
 
 
-def _is_absent(value: Any) -> bool:
-    return str(value).strip().lower() in ABSENT
-
-
 def _level(value: Any) -> str:
     """One text for 3, 3.0 and "3", since a column's dtype can change from batch to batch."""
     if isinstance(value, bytes):
@@ -165,44 +137,4 @@ def _level(value: Any) -> str:
         return value.strip()
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
-    return "" if _is_absent(value) else str(value)
-
-
-def _seconds(values: Any) -> Any:
-    """Durations in seconds, or dates in seconds since 1970."""
-    since = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
-    return since / np.timedelta64(1, "s")
-
-
-def _number(value: Any) -> float | None:
-    match value:
-        case np.timedelta64():
-            return _seconds(value)
-        case Real() | Decimal() | np.bool_():
-            return float(value)
-        case datetime.timedelta():
-            return value.total_seconds()
-        case datetime.time():
-            return 3600 * value.hour + 60 * value.minute + value.second
-        case str() if not _CODE.match(text := value.strip().lower()):
-            try:
-                return float({"true": "1", "false": "0"}.get(text, text))
-            except ValueError:
-                return None
-    return None
-
-
-def _date(value: Any) -> float | None:
-    """A time without a zone is taken as UTC."""
-    if isinstance(value, np.datetime64):
-        return _seconds(value)
-    if not isinstance(value, str | datetime.date) or str(value).isdecimal():
-        return None
-    try:
-        moment = datetime.datetime.fromisoformat(str(value).strip())
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
-
-
-_PARSERS: dict[str, Callable[[Any], float | None]] = {"number": _number, "date": _date}
+    return "" if is_absent(value) else str(value)

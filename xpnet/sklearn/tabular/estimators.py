@@ -13,6 +13,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from ...devices import Device, resolve, to_host
 from ...errors import check_count
+from ...frames import column_names
 from ...scaling import learn_targets
 from ..labels import Labels
 from .blend import Labelled, fit_blend, mix
@@ -141,7 +142,12 @@ class BaseTabular(BaseEstimator, ABC):
         self.feature_kinds_ = [kinds.get(place, "unused") for place in range(len(columns))]
 
     def _check_columns(self, X: Any, name: str = "X", reset: bool = False) -> list[Column]:
-        columns = split(X, name)
+        """The columns of `X`, in the order that training had."""
+        columns, names = split(X, name), column_names(X) or ()
+        if reset:
+            self._names = names
+        elif names != self._names and sorted(set(names)) == sorted(self._names) == sorted(names):
+            return list(map(dict(zip(names, columns, strict=True)).__getitem__, self._names))
         validate_data(self, X, skip_check_array=True, reset=reset)
         return columns
 
@@ -311,15 +317,28 @@ class TabularRegressor(RegressorMixin, BaseTabular):
 
 
 def _check_labels(y: np.ndarray) -> np.ndarray:
-    """Refuse missing labels. Python's numbers and booleans, held as objects, become NumPy's."""
-    if y.dtype != object:
-        return check_array(y, dtype=None, ensure_2d=False, input_name="y")
-    names, places = Column("y", y).levels()
-    if "" in names:
-        row = np.flatnonzero(np.array([not name for name in names])[places])[0]
-        raise ValueError(f"y has a missing label at row {row}; fill it or drop its row")
-    return y if isinstance(y[0], str) else np.array(y.tolist())
+    """Refuse what is not a class. Numbers and booleans held as objects become NumPy's."""
+    if y.dtype == object:
+        names, places = Column("y", y).levels()
+        if "" in names:
+            row = np.flatnonzero(places == names.index(""))[0]
+            raise ValueError(f"y has a missing label at row {row}; fill it or drop its row")
+        if all(are_text := [isinstance(label, str) for label in set(y)]):
+            return y
+        if any(are_text):
+            raise ValueError("y mixes text with other labels; convert them all to text")
+        y = np.array(y.tolist())
+    y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
+    if y.dtype.kind == "f" and (y % 1).any():
+        raise ValueError("Unknown label type: y is continuous, so use TabularRegressor")
+    return y
 
 
 def _check_values(y: np.ndarray, name: str) -> np.ndarray:
-    return check_array(y[:, None], dtype=np.float64, input_name=name)
+    if y.dtype.kind in "mM":
+        raise TypeError(f"{name} holds dates or durations; convert them to numbers, such as days")
+    try:
+        values = y.astype(np.float64) if y.dtype.kind in "OSU" else y
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold a number in every row: {error}") from None
+    return check_array(values[:, None], dtype=np.float64, input_name=name)

@@ -12,14 +12,18 @@ from sklearn.preprocessing import TargetEncoder
 
 from ...devices import CPU
 from ...tables import BLOCK
-from .columns import Column, Reading
+from .columns import Column
+from .parsing import Reading
 
 BINS = 4, 24
 """The least and the most bins for a number."""
-RAMPS_IN_ROW, RAMPS_IN_TABLE = 512, 2**27
-"""Wide or long tables get fewer bins, to keep to these totals where they can."""
+RAMPS_IN_ROW = 512
+NUMBER_RAMPS, LEVEL_RAMPS = 2**27, 2**24
+"""A long table gets fewer ramps in a row, to keep to these totals where it can."""
 ONE_HOT = 32
-"""The levels of a category that get an input each."""
+"""The levels of a category that get a plain input each."""
+MORE_LEVELS, LEAST_ROWS = 224, 5
+"""The most further levels that get a ramp each, and the rows that such a level needs."""
 SMOOTHING = 10.0
 """The rows of a level at which its own mean target counts as much as the table's."""
 LEAST_DEVIATION = 0.25
@@ -31,7 +35,7 @@ Series = dict[tuple[int, int], np.ndarray]
 
 
 class Inputs(NamedTuple):
-    """Encoded rows: `plain` columns for every network, then ramps for those that want them."""
+    """Encoded rows: `plain` columns for every network, then ramps for those that want detail."""
 
     matrix: np.ndarray
     plain: int
@@ -103,15 +107,16 @@ class Number:
 class Category:
     """One input for each of the commonest levels, and if there are more, the level's mean target.
 
-    A level that training saw only once shares the last code with those that it never saw.
+    The next commonest levels are its ramps. A level that training saw only once shares the last
+    code with those that it never saw.
     """
 
     codes: dict[str, int]
+    """The level 02139 is also found as 2139, which is what a later file may be read as."""
     shares: np.ndarray
     """The share of the rows that each level with an input has."""
     means: np.ndarray
-    """A row for each code, and a column for each target. No columns if all levels have an input."""
-    bins = 0
+    """A row for each code, and a column for each target. No columns up to `ONE_HOT` levels."""
 
     @classmethod
     def learn(cls, column: Column) -> "Category | None":
@@ -123,8 +128,11 @@ class Category:
         common = sorted((n for n in counts if counts[n] > 1), key=lambda n: (-counts[n], n))
         if not common or len(counts) == 1:
             return None
-        shares = np.array([counts[name] for name in common[:ONE_HOT]]) / len(places)
-        return cls(dict(zip(common, itertools.count())), shares, np.empty((len(common) + 1, 0)))
+        codes = dict(zip(common, itertools.count()))
+        unpadded = {str(int(n)): codes[n] for n in common if n[:1] == "0" and n.isdecimal()}
+        inputs = max(ONE_HOT, sum(counts[name] >= LEAST_ROWS for name in common))
+        shares = np.array([counts[name] for name in common[:inputs]]) / len(places)
+        return cls(unpadded | codes, shares, np.empty((len(common) + 1, 0)))
 
     def learn_means(self, codes: np.ndarray, targets: np.ndarray, seed: int) -> np.ndarray:
         """Return the training rows' means, each taken from other rows so that no target leaks."""
@@ -140,15 +148,24 @@ class Category:
 
     @property
     def width(self) -> int:
-        return len(self.shares) + self.means.shape[1]
+        return len(self.shares[:ONE_HOT]) + self.means.shape[1]
+
+    @property
+    def bins(self) -> int:
+        return len(self.shares[ONE_HOT:])
 
     def read(self, column: Column) -> np.ndarray:
         names, places = column.levels()
-        return np.array([self.codes.get(name, len(self.codes)) for name in names])[places]
+        return np.array([self.codes.get(name, len(self.means) - 1) for name in names])[places]
 
     def plain(self, codes: np.ndarray) -> np.ndarray:
-        one_hot = codes[:, None] == np.arange(len(self.shares))
-        return np.hstack([one_hot - self.shares, self.means[codes]])
+        return np.hstack([self._one_hot(codes, slice(ONE_HOT)), self.means[codes]])
+
+    def ramps(self, codes: np.ndarray) -> np.ndarray:
+        return self._one_hot(codes, slice(ONE_HOT, None))
+
+    def _one_hot(self, codes: np.ndarray, levels: slice) -> np.ndarray:
+        return (codes[:, None] == np.arange(len(self.shares))[levels]) - self.shares[levels]
 
 
 class Encoder:
@@ -172,10 +189,15 @@ class Encoder:
             elif category := Category.learn(column):
                 key = place, 0
                 self.features[key], series[key] = category, category.read(column)
-                if len(category.codes) > ONE_HOT:
+                if len(category.means) - 1 > ONE_HOT:
                     crossed[key] = category.learn_means(series[key], targets, seed)
         numbers = {key: values for key, values in series.items() if key not in self.features}
-        bins = _bins(len(targets), sum(map(_has_three_values, numbers.values())))
+        large = [f for f in self.features.values() if isinstance(f, Category) and f.bins]
+        more = min(_room(LEVEL_RAMPS, len(targets), len(large)), MORE_LEVELS)
+        for category in large:
+            category.shares = category.shares[: ONE_HOT + more]
+        room = _room(NUMBER_RAMPS, len(targets), sum(map(_has_three_values, numbers.values())))
+        bins = min(max(room, BINS[0]), BINS[1])
         for key, values in numbers.items():
             if number := Number.learn(values, bins):
                 self.features[key] = number
@@ -227,7 +249,7 @@ class Encoder:
         for start in range(0, rows, size):
             pairs = [(f, series[key][start : start + size]) for key, f in self.features.items()]
             plain = [feature.plain(values) for feature, values in pairs]
-            ramps = [f.ramps(values) for f, values in pairs if isinstance(f, Number) and f.bins]
+            ramps = [f.ramps(values) for f, values in pairs if f.bins]
             parts = plain + ramps or [np.zeros((min(size, rows - start), 1))]
             yield Inputs(np.hstack(parts, dtype=np.float32), self.plain)
 
@@ -254,9 +276,9 @@ def _has_three_values(series: np.ndarray) -> bool:
     return bool(((series > np.fmin.reduce(series)) & (series < np.fmax.reduce(series))).any())
 
 
-def _bins(rows: int, numbers: int) -> int:
-    room = min(RAMPS_IN_ROW, RAMPS_IN_TABLE // rows)
-    return min(max(room // max(numbers, 1), BINS[0]), BINS[1])
+def _room(total: int, rows: int, features: int) -> int:
+    """The ramps that each of `features` may have."""
+    return min(RAMPS_IN_ROW, total // rows) // max(features, 1)
 
 
 def _edges(distinct: np.ndarray, counts: np.ndarray, bins: int) -> np.ndarray:
