@@ -1,7 +1,9 @@
 """Device names, and the error that each kind of unusable CUDA gets."""
 
+import copy
 import importlib.util
 import os
+import pickle
 import subprocess
 import sys
 import types
@@ -155,6 +157,15 @@ def test_arrays_move_to_a_device_and_back(device):
     assert devices.device_of(there) == device
     assert device.asarray(there) is there
     np.testing.assert_array_equal(devices.to_host(there), array)
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda one: pickle.loads(pickle.dumps(one))])
+def test_a_device_can_be_copied(device, clone):
+    device = devices.resolve(device)
+    twin = clone(device)
+    assert twin == device
+    assert twin.xp is device.xp
+    assert devices.device_of(twin.asarray(np.ones(2))) == device
 
 
 def test_other_namespaces_have_no_compiled_engine():

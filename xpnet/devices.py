@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import os
 import re
 import warnings
@@ -42,8 +43,15 @@ class Device:
             from array_api_compat import cupy as wrapped
 
             namespace, device = wrapped, cupy.cuda.Device(getattr(device, "id", device)).id
-        self.xp: Namespace = namespace
-        self.device = device
+        self.xp, self._module, self.device = namespace, namespace.__name__, device
+
+    @functools.cached_property
+    def xp(self) -> Namespace:
+        """A copy imports its namespace at first use, so it unpickles where CuPy is missing."""
+        return importlib.import_module(self._module)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "xp"}
 
     def __str__(self) -> str:
         return self.kind if self.device is None else f"{self.kind}:{self.device}"
@@ -75,21 +83,31 @@ class Device:
                 ) from error
 
     def asarray(self, array: Array) -> Array:
-        """Bring `array` here. It is not copied if it is here already."""
+        """Bring `array` here. It is not copied if it is here already.
+
+        A copy to a card is complete on return, since whoever reads it may be on another stream.
+        """
         source = device_of(array)
         if source == self:
             return array
-        if self.kind == "cuda":
-            with self.active():  # array-api-compat moves it to the current card
-                return self.xp.asarray(array if source.kind == "cuda" else to_host(array))
-        return self.xp.asarray(to_host(array), device=self.device)
+        if self.kind != "cuda":
+            return self.xp.asarray(to_host(array), device=self.device)
+        if source.kind == "cuda":
+            with source.active():  # CuPy's copy between cards waits for nothing on the first
+                array = source.xp.ascontiguousarray(array)
+                source.synchronize()
+        with self.active():  # array-api-compat moves it to the current card
+            copy = self.xp.asarray(array if source.kind == "cuda" else to_host(array))
+            self.synchronize()
+        return copy
 
     def synchronize(self) -> None:
-        """Wait for the work that is queued here."""
+        """Wait for the current stream. To wait for the card would break other threads' captures."""
         if self.kind == "cuda":
             import cupy
 
-            cupy.cuda.Device(self.device).synchronize()
+            with cupy.cuda.Device(self.device):
+                cupy.cuda.get_current_stream().synchronize()
 
     def require_memory(self, size: int, what: str, cure: str) -> None:
         """Raise `MemoryError` if `size` bytes are more than the device has in all."""
@@ -123,16 +141,17 @@ def device_of(array: Array) -> Device:
 
 def to_host(array: Array) -> np.ndarray:
     """`array` as a NumPy array, which may share its memory."""
-    kind = device_of(array).kind
-    if kind == "cpu":
+    device = device_of(array)
+    if device.kind == "cpu":
         return np.asarray(array)
-    return array.get() if kind == "cuda" else np.from_dlpack(array)
+    with device.active():  # CuPy would read on the stream of whichever card is current
+        return array.get() if device.kind == "cuda" else np.from_dlpack(array)
 
 
 def resolve(device: "str | Device") -> Device:
     """Turn "cpu", "cuda", "cuda:N" or "auto" into a device that is known to work."""
     if isinstance(device, Device):
-        return device
+        return _cuda(device.device) if device.kind == "cuda" else device
     if not isinstance(device, str):
         raise TypeError(f"device must be a string or an xpnet.Device, not {device!r}")
     if device == "cpu":

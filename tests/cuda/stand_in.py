@@ -48,6 +48,10 @@ class Stream:
     def __exit__(self, *error):
         machine.current.streams[self.card] = self._outer
 
+    @held_to(real.cuda.Stream.synchronize)
+    def synchronize(self):
+        machine.queue("wait")
+
     @held_to(real.cuda.Stream.begin_capture)
     def begin_capture(self):
         require(self.non_blocking, "work on the default stream would break this capture")
@@ -255,7 +259,7 @@ def _modules():
         getDevice=lambda: machine.current.card,
         getDeviceProperties=lambda card: {"name": b"Stand-in"},
     )
-    default = types.SimpleNamespace(ptr=0)
+    default = types.SimpleNamespace(ptr=0, synchronize=lambda: machine.queue("wait"))
     cuda = _module(
         "cupy.cuda",
         Device=Device,

@@ -117,9 +117,6 @@ class Device:
     def __exit__(self, *error):
         machine.current.card = self._outer.pop()
 
-    def synchronize(self):
-        machine.queue("wait")
-
     @property
     def mem_info(self):
         return machine.memory - machine.used_bytes, machine.memory
@@ -134,6 +131,8 @@ class Device:
 
 
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
+    __cuda_array_interface__ = None
+
     def __init__(self, array, allocation=None):
         self._array, self._allocation = array, allocation or Allocation(array)
 
@@ -146,8 +145,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return types.SimpleNamespace(ptr=self._array.ctypes.data, device_id=self._allocation.card)
 
     def get(self):
-        with self.device:
-            machine.queue("read")
+        require(self.device == Device(), "CuPy would read this on another card's stream")
+        machine.queue("read")
         return self._array.copy()
 
     def __getattr__(self, name):

@@ -1,5 +1,7 @@
 """What only a real card can show: full sizes, real concurrency, real streams and real memory."""
 
+import gc
+
 import numpy as np
 import pytest
 from cuda_cases import check_against_numpy, examples, training_job
@@ -10,6 +12,9 @@ from xpnet.devices import resolve
 pytestmark = pytest.mark.cuda
 
 SMALL, WIDE = (13, 16, 1), (784, 1024, 1024, 10)
+STALL = """extern "C" __global__ void stall() {
+  for (const long long start = clock64(); clock64() - start < 1000000000;) {}
+}"""
 
 
 @pytest.fixture
@@ -18,6 +23,14 @@ def cupy():
     import cupy
 
     return cupy
+
+
+@pytest.fixture
+def stall(cupy):
+    """A function that keeps the current stream busy for most of a second."""
+    kernel = cupy.RawKernel(STALL, "stall")
+    kernel.compile()
+    return lambda: kernel((1,), (1,), ())
 
 
 def fit(sizes, rows=1000, device="cuda", **options):
@@ -45,18 +58,33 @@ def test_full_sizes_match_numpy(sizes, batch_size, dtype):
     assert path in ("resident kernel", "staged, CUDA graph")
 
 
+@pytest.mark.parametrize("engine", ["eager", "compiled"])
 @pytest.mark.parametrize("sizes", [SMALL, WIDE])
-def test_a_busy_stream_changes_no_bit(cupy, sizes):
-    """The data may still be on its way when `fit` is called, on a stream that others ignore."""
-    _, expected = fit(sizes, standardize=False)
-    X, y = examples(sizes, 1000)
-    with cupy.cuda.Stream(non_blocking=True):
-        source, x, load = cupy.asarray(X), cupy.zeros(X.shape), cupy.ones((4096, 4096))
-        load @ load
+def test_busy_streams_change_no_result(cupy, stall, sizes, engine):
+    """The weights come on a busy stream and the input on another, which ignores the first."""
+    X, _ = examples(sizes, 1000)
+    weights = xpnet.Network(sizes, seed=len(engine)).weights  # unlike any left in the pool
+    expected = xpnet.Network.from_weights(weights).forward(X, engine="eager")
+    stream = cupy.cuda.Stream(non_blocking=True)
+    with stream:  # compiling or allocating later would give the streams time to catch up
+        source, x = cupy.asarray(X), cupy.zeros(X.shape)
+        xpnet.Network(sizes, device="cuda", seed=0).forward(source, engine=engine)
+    stall()
+    net = xpnet.Network.from_weights(weights, device="cuda")
+    with stream:
+        first = net.forward(source, engine=engine).get()
+        stall()
         x[...] = source
-        net = xpnet.Network(sizes, device="cuda", seed=0)
-        settings = {"optimizer": xpnet.SGD(0.01), "standardize": False, "engine": "compiled"}
-        assert net.fit(x, y, epochs=3, **settings).train_loss == expected.train_loss
+        second = net.forward(x, engine=engine).get()
+    np.testing.assert_allclose(first, expected, atol=1e-4)
+    np.testing.assert_array_equal(second, first)
+
+
+@pytest.mark.parametrize("sizes", [SMALL, WIDE])
+def test_another_stream_changes_no_bit(cupy, sizes):
+    _, expected = fit(sizes)
+    with cupy.cuda.Stream(non_blocking=True):
+        assert fit(sizes)[1].train_loss == expected.train_loss
 
 
 def test_a_thousand_equal_networks_end_equal():
@@ -84,6 +112,7 @@ def test_tf32_rounds_a_little(cupy):
 
 def test_memory_returns_to_the_pool(cupy):
     fit(WIDE)
+    gc.collect()  # or what earlier tests left could be freed below
     pool = cupy.get_default_memory_pool()
     before = pool.used_bytes()
     net, _ = fit(WIDE)
