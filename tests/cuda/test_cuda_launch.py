@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -9,9 +11,9 @@ from cuda_cases import examples, moved, shaped, training_job
 
 import xpnet
 from xpnet import engines
-from xpnet.devices import resolve
-from xpnet.engines.cuda import CudaEngine
-from xpnet.engines.jobs import Feed
+from xpnet.devices import resolve, to_host
+from xpnet.engines.cuda import CudaEngine, trial
+from xpnet.engines.jobs import Feed, Job
 
 SIZES = (4, 6, 3)
 X, Y = examples(SIZES, 50)
@@ -63,7 +65,32 @@ def test_input_from_another_card_gets_its_output_there(machine):
     net, x = xpnet.Network(SIZES, device="cuda:0", seed=0), resolve("cuda:1").asarray(X)
     outputs = net.forward(x)
     assert outputs.device.id == 1
-    np.testing.assert_array_equal(outputs.get(), net.forward(X))
+    np.testing.assert_array_equal(to_host(outputs), net.forward(X))
+
+
+def test_a_new_network_is_ready_for_any_stream(machine):
+    xpnet.Network(SIZES, device="cuda:1")
+    assert machine.log[-1] == ("wait", 1, None)
+
+
+def test_a_copy_between_cards_waits_on_both(machine):
+    first, x = resolve("cuda:0"), resolve("cuda:1").asarray(X)
+    machine.log.clear()
+    copy = first.asarray(x[::-1])
+    order = [entry[:2] for entry in machine.log]
+    assert order == [("operation", 1), ("wait", 1), ("copy", 0), ("wait", 0)]
+    np.testing.assert_array_equal(to_host(copy), X[::-1])
+
+
+def test_a_pickled_card_loads_without_cupy_and_says_so_when_used(machine, monkeypatch):
+    saved = pickle.dumps(resolve("cuda:1"))
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "cupy", None)
+        patch.setitem(sys.modules, "array_api_compat.cupy", None)
+        card = pickle.loads(saved)
+        with pytest.raises(xpnet.DeviceError, match="CuPy is not installed"):
+            xpnet.Network(SIZES, device=card)
+    assert xpnet.Network(SIZES, device=card).device == "cuda:1"
 
 
 def test_a_tensor_on_the_card_does_not_pass_through_the_host(machine):
@@ -186,6 +213,25 @@ def test_a_gradient_that_is_all_rounding_error_is_no_false_alarm(machine):
     net = xpnet.Network((4, 1), output="linear", device="cuda", seed=0)
     history = net.fit(X, X @ [1, 2, 3, 4], epochs=1, batch_size=50, engine="compiled")
     assert history.engine == "compiled"
+
+
+def test_a_step_that_magnifies_rounding_judges_no_code():
+    """A verdict stands for the whole process, so one wild rate must not condemn a program."""
+
+    def tent(job, dtype):
+        w = job.state["w"].astype(dtype)
+        for _ in range(job.scalars["folds"]):
+            w = 1.9 * np.minimum(w, 1 - w)
+        return {"w": w}
+
+    def verdict(folds, compiled):
+        state = {"w": np.linspace(0.1, 0.9, 9, dtype="float32")[None]}
+        job = Job(state, (Feed(1, {}),), {"folds": folds})
+        return trial.compare(job, [1], compiled, lambda job: tent(job, "float32"), tf32=False)
+
+    assert verdict(2, lambda job: tent(job, "float64")) == ""
+    assert verdict(40, lambda job: tent(job, "float64")) is None
+    assert "disagrees" in verdict(2, lambda job: job.state)
 
 
 @shapes

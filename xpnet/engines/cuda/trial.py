@@ -11,6 +11,8 @@ from ..jobs import Feed, Job
 
 SHIFTS = 0.01, 0.017
 """A second attempt tells a fault from a value that rounding happened to put across a threshold."""
+NUDGE = 1 + 5e-7
+"""A factor that stands for float32's rounding. Steps that it throws off can judge no code."""
 
 
 def sample(job: Job, batch_sizes: Sequence[int], shift: float) -> Job:
@@ -38,7 +40,7 @@ def compare(
     eager: Callable[[Job], Arrays],
     tf32: bool,
 ) -> str | None:
-    """What is wrong with `compiled`: "" if nothing, and None if the job is not finite enough."""
+    """What is wrong with `compiled`: "" if nothing, and None if the job is too unstable to say."""
     for shift in SHIFTS:
         copy = sample(job, batch_sizes, shift)
         try:
@@ -50,24 +52,26 @@ def compare(
         expected = {name: _host(array) for name, array in eager(copy).items()}
         if not all(np.isfinite(array).all() for array in expected.values()):
             return None
-        faults = (_fault(k, _host(found[k]), v, copy, tf32) for k, v in expected.items())
-        if not (fault := next(filter(None, faults), "")):
+        if not (fault := _fault(found, expected, copy, 10 if tf32 else 1)):
             return ""
+    nudged = {name: a * NUDGE if a.dtype.kind == "f" else a for name, a in copy.state.items()}
+    if _fault(eager(copy._replace(state=nudged)), expected, copy, 1):
+        return None
     return f"disagrees with the eager engine: {fault}"
 
 
-def _fault(name: str, found: np.ndarray, expected: np.ndarray, job: Job, tf32: bool) -> str:
+def _fault(found: Arrays, expected: Arrays, job: Job, slack: int) -> str:
     """The state is judged by its change, since two steps leave it near where it began."""
-    with np.errstate(all="ignore"):
-        size, error = np.linalg.norm(expected), np.linalg.norm(found - expected)
-        if name in job.state:
-            allowed = 0.02 * np.linalg.norm(expected - _host(job.state[name])) + 1e-6 * size
-        else:
-            allowed = 1e-3 * size + 1e-6 * job.feeds[0].rows
-    allowed *= 10 if tf32 else 1
-    return (
-        "" if error <= allowed else f"{name} is off by {error:.2g}, where {allowed:.2g} is allowed"
-    )
+    for name, array in expected.items():
+        with np.errstate(all="ignore"):
+            size, error = np.linalg.norm(array), np.linalg.norm(_host(found[name]) - array)
+            if name in job.state:
+                allowed = 0.02 * np.linalg.norm(array - _host(job.state[name])) + 1e-6 * size
+            else:
+                allowed = 1e-3 * size + 1e-6 * job.feeds[0].rows
+        if not error <= slack * allowed:
+            return f"{name} is off by {error:.2g}, where {slack * allowed:.2g} is allowed"
+    return ""
 
 
 def _host(array: Array) -> np.ndarray:
