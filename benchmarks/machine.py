@@ -11,7 +11,7 @@ from cpuinfo import get_cpu_info
 
 import xpnet
 from xpnet.devices import survey
-from xpnet.engines.cpu import threads
+from xpnet.engines import threads
 
 LIBRARIES = re.compile(r"numpy|llvmlite|cupy.*|jax|torch|scikit-learn")
 

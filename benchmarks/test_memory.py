@@ -37,8 +37,8 @@ def fit_peak(X, y, engine):
 @pytest.mark.parametrize("engine", ["compiled", "eager"])
 @pytest.mark.parametrize(("dtype", "order"), [("float32", "C"), ("float64", "F")])
 def test_fit(record, data, engine, dtype, order):
-    X, y = data
-    peak = fit_peak(np.asarray(X, dtype, order), y, engine)
+    X = np.asarray(data[0], dtype, order)
+    peak = fit_peak(X, data[1], engine)
     case = f"{engine} fit, {dtype} in {order} order, one copy allowed"
     record(MEMORY, case, peak, {"limit": X.nbytes + BUFFERS})
 

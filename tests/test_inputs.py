@@ -359,7 +359,7 @@ def test_an_error_counts_rows_from_the_top_not_from_its_block(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        *(("epochs", value) for value in (0, -1, 2.5, "3", True, None)),
+        *(("epochs", value) for value in (0, -1, 2.5, "3", True)),
         *(("batch_size", value) for value in (0, 0.5)),
         *(("dropout", value) for value in (-0.1, 1, np.nan)),
         *(("l2", value) for value in (-1, np.inf)),

@@ -50,6 +50,15 @@ def test_new_and_trained_networks_keep_their_own_scaling(backend):
         assert history.train_loss == pytest.approx(alone.fit(X, y, epochs=2).train_loss)
 
 
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [({"epoch": 3}, "argument 'epoch'"), ({"optimizer": "adam"}, "xpnet.SGD")],
+)
+def test_keywords_are_checked_as_in_fit(keywords, message):
+    with pytest.raises(TypeError, match=message):
+        xpnet.fit_many(networks("cpu", 2), X, y, **keywords)
+
+
 def test_networks_must_be_alike_and_distinct():
     a, b = networks("cpu", 2)
     for nets, optimizer, message in [

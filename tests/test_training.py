@@ -112,6 +112,43 @@ def test_rare_columns_do_not_drown_out_a_useful_one():
     assert error(words) < 0.5 * error(z_scores, standardize=False)
 
 
+def test_a_target_that_is_constant_at_first_can_still_be_learnt(backend):
+    x = np.linspace(-1, 3, 400)[:, None]
+    target = 7 + 1e4 * np.maximum(x[:, 0], 0)
+    net = xpnet.Network((1, 16, 1), output="linear", device=backend[0], seed=0)
+    net.fit(x[:100], target[:100], epochs=2)
+    net.fit(x, target, epochs=1, optimizer=xpnet.Adam(0), engine=backend[1])
+    np.testing.assert_allclose(net.predict(x), 7, rtol=1e-6)
+    net.fit(x, target, epochs=30, optimizer=xpnet.Adam(0.01), engine=backend[1])
+    assert np.std(net.predict(x) - target) < 0.2 * target.std()
+
+
+def test_large_counts_are_learnt_with_default_settings():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2000, 3))
+    mean = 1e5 * np.exp(0.3 * x[:, 0])
+    net = xpnet.Network((3, 16, 1), output="poisson", seed=0)
+    net.fit(x, rng.poisson(mean))
+    assert np.std(net.predict(x) - mean) < 0.2 * mean.std()
+
+
+def test_the_default_length_suits_four_rows():
+    corners, xor = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    for seed in range(5):
+        net = xpnet.Network((2, 16, 1), seed=seed)
+        assert len(net.fit(corners, xor).train_loss) == 2000
+        assert net.predict(corners).tolist() == xor
+
+
+def test_a_copy_from_weights_keeps_the_digits_of_timestamps():
+    stamped = np.c_[X, 1.7e9 + 2 * np.arange(len(X))]
+    net = xpnet.Network((14, 8, 1), seed=0)
+    assert xpnet.Network.from_weights(net.weights).dtype == "float32"
+    net.fit(stamped, y, epochs=5)
+    copy = xpnet.Network.from_weights(net.weights)
+    np.testing.assert_allclose(copy.forward(stamped), net.forward(stamped), atol=1e-5)
+
+
 def test_weights_are_in_raw_units(trained):
     net, _ = trained(y=1000 + X[:, 0], output="linear")
     copy = xpnet.Network.from_weights(net.weights, output="linear", dtype="float64")
@@ -131,6 +168,8 @@ def test_auto_compiles_once_a_network_has_enough_work():
     engines = [net.fit(X, y, epochs=20).engine for _ in range(4)]
     assert engines == ["eager", "eager", "compiled", "compiled"]
     assert xpnet.Network((13, 8, 1)).fit(X, y, epochs=20).engine == "eager"
+    many = np.tile(X, (200, 1)), np.tile(y, 200)
+    assert xpnet.Network((13, 8, 1)).fit(X, y, epochs=20, validation=many).engine == "compiled"
 
 
 def test_the_bar_shows_only_when_asked_for_or_watched(capsys):

@@ -9,6 +9,7 @@ import numpy as np
 from . import engines
 from .checkpoint import Checkpoint
 from .devices import CPU, device_of, to_host
+from .engines import threads
 from .engines.jobs import Job, Outcome, Sweep
 from .engines.sparse import SparseRows, far_from_zero
 from .inputs import Examples, check_range, read_inputs
@@ -112,12 +113,13 @@ class SparsePredictor(Predictor):
         rows, size = X.shape[0], max(64, OUTPUT_BLOCK // 8 // max(self.checkpoint.net.sizes[1:]))
         if rows <= size:
             return run(X)
-        from concurrent.futures import ThreadPoolExecutor
+        starts = range(0, rows, size)
 
-        from .engines.cpu.threads import available
+        def share(blocks: np.ndarray) -> list[np.ndarray]:
+            return [run(X[start : start + size]) for start in blocks]
 
-        with ThreadPoolExecutor(available()) as pool:
-            return np.concatenate([*pool.map(lambda i: run(X[i : i + size]), range(0, rows, size))])
+        parts = [threads.submit(share, s) for s in np.array_split(starts, threads.available())]
+        return np.concatenate([block for part in parts for block in part.result()])
 
     def _outputs(self, X: Any) -> np.ndarray:
         dtype = self.checkpoint.dtype

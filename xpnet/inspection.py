@@ -10,7 +10,7 @@ from .inputs import check_range, read_inputs
 from .model.activations import ACTIVATIONS
 from .model.layers import forward
 from .model.outputs import OUTPUTS
-from .model.steps import standardize
+from .model.steps import in_raw_units, standardize
 from .model.types import Array
 
 _HEADINGS = ("layer", "activation", "weights", "biases", "parameters")
@@ -86,8 +86,7 @@ def layer_values(checkpoint: Checkpoint, X: Any) -> list[LayerValues]:
     with device.active():
         x = standardize(xp, x, scaling, "x", getattr(xp, checkpoint.dtype))
         hidden, z = forward(xp, net.layers(checkpoint.state), ACTIVATIONS[net.activation], x)
-        if checkpoint.y_scaler:
-            z = xp.astype(z, xp.float64) / scaling["y.gain"] + scaling["y.centre"]
+        z = in_raw_units(xp, z, scaling)
         pairs = [*((layer.z, layer.a) for layer in hidden), (z, OUTPUTS[net.output].value(xp, z))]
     return [LayerValues(*map(table.origin.asarray, pair)) for pair in pairs]
 

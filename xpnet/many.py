@@ -1,5 +1,6 @@
 """`fit_many`: seeds, ensembles and learning-rate sweeps, trained together."""
 
+import inspect
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 from .history import History
 from .network import Callback, Network, run_fit
 from .optimizers import Optimizer
-from .training import Options
 
 
 def fit_many(
@@ -27,17 +27,24 @@ def fit_many(
     Each network ends as `fit` would have left it, to rounding. One that diverges keeps its last
     finite weights and has `diverged` set in its history; there is a warning, and the rest go on.
     """
+    inspect.signature(Network.fit).bind(None, X, y, **options)  # refuses what `fit` would
     networks = list(networks)
     _check_alike(networks)
-    optimizers = optimizer if isinstance(optimizer, Sequence) else [optimizer] * len(networks)
+    optimizers: Any = (
+        optimizer if isinstance(optimizer, list | tuple) else [optimizer] * len(networks)
+    )
     if len(optimizers) != len(networks):
         raise ValueError(f"there are {len(networks)} networks but {len(optimizers)} optimizers")
     data = (X, y, sample_weight)
-    trainers = run_fit(networks, data, validation, optimizers, Options(**options), callback)
+    trainers = run_fit(networks, data, validation, optimizers, callback, **options)
     if diverged := [place for place, t in enumerate(trainers) if t.history.diverged]:
         message = f"Networks {diverged} diverged. The first: {trainers[diverged[0]].divergence()}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return [trainer.history for trainer in trainers]
+
+
+def _kind(network: Network) -> tuple:
+    return network.sizes, network.activation, network.output, network.dtype, network.device
 
 
 def _check_alike(networks: list[Network]) -> None:
@@ -48,5 +55,5 @@ def _check_alike(networks: list[Network]) -> None:
     if len(set(networks)) < len(networks):
         raise ValueError("networks holds the same network twice")
     for place, network in enumerate(networks):
-        if repr(network) != repr(networks[0]):
+        if _kind(network) != _kind(networks[0]):
             raise ValueError(f"network {place} is {network}, but network 0 is {networks[0]}")

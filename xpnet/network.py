@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from . import inference
+from .calibration import calibrate
 from .checkpoint import Checkpoint, architecture, create
 from .devices import Device, resolve
 from .history import History
@@ -16,9 +17,14 @@ from .inspection import LayerValues, Summary, layer_values, summarise
 from .model.types import Array
 from .optimizers import Adam, Optimizer
 from .scaling import HostLayers, raw_weights
-from .training import Options, Trainer, begin, constants, learn_scalers, train
+from .training import Options, Trainer, begin, constants, train
 
 Callback = Callable[["Network", History], object]
+
+LEAST_STEPS = 2000
+"""A fit's least default length. At the default rate, far fewer steps leave even XOR unlearnt."""
+LARGE_BIAS = 100
+"""Beyond this a bias probably cancels a raw column's offset, for which float32 has no digits."""
 
 
 class Network:
@@ -61,11 +67,17 @@ class Network:
         activation: str = "relu",
         output: str | None = None,
         device: str | Device = "cpu",
-        dtype: Any = "float32",
+        dtype: Any = None,
         seed: int | None = None,
     ) -> Self:
-        """Copy `[(W, b), ...]`, shaped (fan_in, fan_out) and (fan_out,), into a new network."""
+        """Copy `[(W, b), ...]`, shaped (fan_in, fan_out) and (fan_out,), into a new network.
+
+        By default `dtype` is float32, or float64 if a bias is beyond 100.
+        """
         layers = read_layers(weights)
+        if dtype is None:
+            large = any(np.abs(b).max() > LARGE_BIAS for _, b in layers)
+            dtype = "float64" if large else "float32"
         net = architecture([len(layers[0][0]), *(b.size for _, b in layers)], activation, output)
         return cls._from_checkpoint(create(net, dtype, resolve(device), seed, layers))
 
@@ -165,7 +177,7 @@ class Network:
         X: Any,
         y: Any,
         *,
-        epochs: int = 100,
+        epochs: int | None = None,
         batch_size: int = 64,
         optimizer: Optimizer | None = None,
         validation: Sequence[Any] | None = None,
@@ -188,7 +200,9 @@ class Network:
         y : of shape (rows,) or (rows, outputs)
             Labels from 0 to 1 for "sigmoid", class codes or rows of probabilities for "softmax",
             any numbers for "linear", and none below 0 for "poisson".
-        epochs, batch_size : int
+        epochs : int, optional
+            By default 100, or on few rows as many as make 2,000 steps.
+        batch_size : int
             The last batch of an epoch may be short.
         optimizer : SGD or Adam, optional
             By default the one from the last call, or else `Adam()`.
@@ -221,11 +235,23 @@ class Network:
         DivergenceError
             If the loss stops being finite. The network keeps its last finite weights.
         """
-        options = Options(
-            epochs, batch_size, patience, shuffle, standardize, dropout, l2, engine, tf32, progress
+        (trainer,) = run_fit(
+            [self],
+            (X, y, sample_weight),
+            validation,
+            [optimizer],
+            callback,
+            epochs,
+            batch_size=batch_size,
+            patience=patience,
+            dropout=dropout,
+            l2=l2,
+            shuffle=shuffle,
+            standardize=standardize,
+            engine=engine,
+            tf32=tf32,
+            progress=progress,
         )
-        data = (X, y, sample_weight)
-        (trainer,) = run_fit([self], data, validation, [optimizer], options, callback)
         if trainer.history.diverged:
             raise trainer.divergence()
         return trainer.history
@@ -256,10 +282,12 @@ def run_fit(
     data: tuple[Any, Any, Any],
     validation: Sequence[Any] | None,
     optimizers: Sequence[Optimizer | None],
-    options: Options,
     callback: Callback | None,
+    epochs: int | None = None,
+    **settings: Any,
 ) -> list[Trainer]:
     """Check and read `(X, y, sample_weight)` once, and only then train each network on it."""
+    options = Options(**settings) if epochs is None else Options(epochs, **settings)
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of (network, history), not {callback!r}")
     if validation is not None and (
@@ -273,13 +301,16 @@ def run_fit(
         names = reader.x_columns or examples.x_columns, reader.y_columns or examples.y_columns
         reader = replace(reader, x_columns=names[0], y_columns=names[1])
         held_out = read_examples(reader, *validation, prefix="validation ")  # type: ignore[misc]
-    learn = options.standardize and any(point.blank for point in points)
-    scalers = learn_scalers(reader, examples) if learn else {}
+    if epochs is None:
+        steps = -(-examples.rows // options.batch_size)
+        options = replace(options, epochs=max(options.epochs, -(-LEAST_STEPS // steps)))
+    if options.standardize:
+        points = calibrate(points, examples)
 
-    trainers, shared = [], constants(replace(reader, **scalers)) if learn else None
+    trainers, shared = [], next((constants(point) for point in points if point.blank), None)
     for network, point, optimizer in zip(networks, points, optimizers, strict=True):
         chosen = (point.optimizer or Adam()) if optimizer is None else optimizer
-        start = begin(point, chosen, examples, scalers)
+        start = begin(point, chosen, examples)
         follow, ready = _follow(network, callback), shared if point.blank else None
         trainers.append(Trainer(start, examples, held_out, options, follow, ready))
         trainers[-1].every_epoch |= callback is not None

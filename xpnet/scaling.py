@@ -25,6 +25,11 @@ class Scaler(NamedTuple):
     centre: np.ndarray
     scale: np.ndarray
 
+    @property
+    def flat(self) -> np.ndarray:
+        """Which targets were constant when this was learnt."""
+        return self.scale == _flat_scale(self.centre)
+
     def data(self, name: str, device: Device) -> dict[str, Array]:
         """The arrays through which the model scales its data `name`."""
         arrays = {f"{name}.centre": self.centre, f"{name}.gain": 1 / self.scale}
@@ -57,9 +62,12 @@ class Moments(NamedTuple):
 
     def for_targets(self) -> Scaler:
         """A constant target gets a tiny scale, so it is predicted from the start."""
-        size = np.abs(self.mean)
-        floor = np.where(size == 0, 1e-10, 1e-10 * size)
-        return Scaler(self.mean, np.where(self.deviation > 1e-14 * size, self.deviation, floor))
+        varies = self.deviation > 1e-14 * np.abs(self.mean)
+        return Scaler(self.mean, np.where(varies, self.deviation, _flat_scale(self.mean)))
+
+
+def _flat_scale(mean: np.ndarray) -> np.ndarray:
+    return np.where(mean == 0, 1e-10, 1e-10 * np.abs(mean))
 
 
 def learn_inputs(x: Array, weight: Array | None) -> Scaler:

@@ -199,6 +199,7 @@ def _as_array(data: Any, name: str) -> Array:
         return data.to_cupy(dtype="float64", na_value=np.nan)
     if hasattr(data, "detach"):  # PyTorch exports nothing that requires a gradient
         data = data.detach()
+        data = data.float() if str(data.dtype) == "torch.bfloat16" else data
     if hasattr(data, "tocsr"):
         raise TypeError(f"{name} is sparse: pass {name}.toarray(), or use xpnet.sklearn")
     if hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in _DLPACK_CUDA:

@@ -4,11 +4,10 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from . import engines, scaling
+from . import engines
 from .checkpoint import Checkpoint
 from .engines.eager import EagerEngine
 from .engines.jobs import Engine, Job, Outcome, Sweep, signature
@@ -124,7 +123,8 @@ class Trainer:
         """The engine for this job, which depends neither on timing nor on what is cached."""
         point, epochs = self.checkpoint, self.options.epochs * networks
         steps = point.steps + epochs * self._steps
-        work = steps * self._batch_size * point.n_parameters
+        scored = epochs * self.validation.rows if self.validation else 0
+        work = (steps * self._batch_size + scored) * point.n_parameters
         small = steps < SMALL_STEPS and work < SMALL_WORK
         return engines.select(self.options.engine, point.device, small, self.options.tf32)
 
@@ -197,10 +197,8 @@ class Trainer:
             self.stopped = True
 
 
-def begin(
-    checkpoint: Checkpoint, optimizer: Optimizer, examples: Examples, scalers: dict[str, Any]
-) -> Checkpoint:
-    """The checkpoint from which a fit starts. Only a blank one adopts `scalers`."""
+def begin(checkpoint: Checkpoint, optimizer: Optimizer, examples: Examples) -> Checkpoint:
+    """The checkpoint from which a fit starts."""
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"optimizer must be xpnet.SGD(...) or xpnet.Adam(...), not {optimizer!r}")
     size = checkpoint.n_parameters * np.dtype(checkpoint.dtype).itemsize
@@ -215,16 +213,7 @@ def begin(
         blank=False,
         x_columns=checkpoint.x_columns or examples.x_columns,
         y_columns=checkpoint.y_columns or examples.y_columns,
-        **(scalers if checkpoint.blank else {}),
     )
-
-
-def learn_scalers(checkpoint: Checkpoint, examples: Examples) -> dict[str, Any]:
-    """The scalers for `begin`. Rows outside `examples.order` need a weight of zero."""
-    scalers = {"x_scaler": scaling.learn_inputs(examples.x, examples.weight)}
-    if checkpoint.net.output == "linear":
-        scalers["y_scaler"] = scaling.learn_targets(examples.y, examples.weight)
-    return scalers
 
 
 def constants(checkpoint: Checkpoint, raw_loss: bool = True) -> dict[str, Array]:

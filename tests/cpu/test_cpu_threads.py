@@ -11,7 +11,8 @@ import pytest
 from cpu_cases import random_job, results, use
 
 import xpnet
-from xpnet.engines.cpu import program, target, threads
+from xpnet.engines import threads
+from xpnet.engines.cpu import program, target
 
 JOB = random_job(3, (40, 200, 150, 3), rows=701, batch_size=100)
 TRAIN = """
@@ -28,7 +29,7 @@ def test_results_do_not_depend_on_which_thread_takes_a_task(monkeypatch):
     use(monkeypatch, target.host(), threads=4)
     with ThreadPoolExecutor(3) as pool:
         crowded = list(pool.map(lambda _: results(JOB, "compiled", "float32"), range(3)))
-    monkeypatch.setattr(program, "HELPER_COST", np.inf)
+    monkeypatch.setattr(program, "HELPER_COST", 2**62)
     alone = results(JOB, "compiled", "float32")
     assert all(np.array_equal(alone, other) for other in crowded)
 
@@ -69,6 +70,30 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 """
     subprocess.run([sys.executable, "-c", TRAIN + fork], check=True, timeout=120)
+
+
+def test_a_fit_outlives_the_main_thread():
+    background = """
+import threading
+def later():
+    threading.main_thread().join()
+    nets = [xpnet.Network((30, 8, 1)) for _ in range(2)]
+    print(len(train(epochs=20)), len(xpnet.fit_many(nets, X, X[:, 0] > 0)))
+threading.Thread(target=later).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", TRAIN + background]).split() == [
+        b"20",
+        b"2",
+    ]
+
+
+def test_a_network_keeps_its_threads_when_others_stop(monkeypatch):
+    use(monkeypatch, target.host(), threads=2)
+    network, X, y, _ = JOB
+    nets = [xpnet.Network(**network) for _ in range(2)]
+    histories = xpnet.fit_many(nets, X, y, epochs=3, callback=lambda net, _: net is nets[0])
+    assert [len(history.train_loss) for history in histories] == [1, 3]
+    assert histories[0].path == histories[1].path
 
 
 @posix

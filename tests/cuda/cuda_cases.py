@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 
 import xpnet
+from xpnet.calibration import calibrate
 from xpnet.devices import CPU, to_host
 from xpnet.engines.cuda import CudaEngine, plan, tiling
 from xpnet.engines.eager import EagerEngine
@@ -15,7 +16,7 @@ from xpnet.inputs import read_examples
 from xpnet.model.activations import ACTIVATIONS
 from xpnet.model.outputs import OUTPUTS
 from xpnet.model.types import Result
-from xpnet.training import Options, Trainer, begin, learn_scalers
+from xpnet.training import Options, Trainer, begin
 
 H100 = plan.Card(132, 227 * 1024)
 
@@ -36,8 +37,8 @@ def training_job(sizes, rows, optimizer, network=None, weighted=False, scored=0,
     weight = np.linspace(0.5, 2, rows) if weighted else None
     train = read_examples(point, X[:rows], y[:rows], weight)
     held_out = read_examples(point, X[rows:], y[rows:]) if scored else None
-    start = begin(point, optimizer, train, learn_scalers(point, train))
-    trainer = Trainer(start, train, held_out, Options(**options))
+    start = begin(*calibrate([point], train), optimizer, train)
+    trainer = Trainer(start, train, held_out, Options(epochs=1, **options))
     job = trainer.job()
     scalars = {k: v + v if isinstance(v, list) else v for k, v in job.scalars.items()}
     return trainer.sweeps(), job._replace(scalars=scalars, epochs=2)

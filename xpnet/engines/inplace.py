@@ -12,7 +12,7 @@ from .jobs import Feed, Job, Sweep, scalar_table, signature
 class InPlace:
     """A copy of a state, which each call updates where it lies.
 
-    The step sees every array as a single row: the one shape that is packed as NumPy has it.
+    The step sees every array as a single row.
     """
 
     def __init__(self, step: Step, state: Arrays, data: Arrays, scalars: Scalars) -> None:
@@ -21,10 +21,7 @@ class InPlace:
         sweeps: tuple = (Sweep(step, 1),)
         self._program = compile_program(sweeps, signature(job), host(), 1)
         self._packed = Packed(job.state, self._program.geometry)
-        self.state = {
-            name: self._packed._parts(name, row)[0][0].reshape(state[name].shape)
-            for name, row in job.state.items()
-        }
+        self.state = {name: self._packed.row(name).reshape(a.shape) for name, a in state.items()}
         """Views of the state, in its own shapes."""
 
     def __call__(self, data: Arrays, scalars: Scalars) -> np.ndarray:

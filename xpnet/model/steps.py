@@ -124,9 +124,7 @@ class Predict:
     ) -> Result:
         x = standardize(xp, batch.take(data["x"]), data, "x", state["w0"].dtype)
         _, z = forward(xp, self.net.layers(state), ACTIVATIONS[self.net.activation], x)
-        output = OUTPUTS[self.net.output].value(xp, z)
-        if "y.gain" in data:
-            output = xp.astype(output, xp.float64) / data["y.gain"] + data["y.centre"]
+        output = in_raw_units(xp, OUTPUTS[self.net.output].value(xp, z), data)
         return Result(_sum(xp, x - x) + _sum(xp, z - z), output=output)
 
 
@@ -154,6 +152,13 @@ def standardize(xp: Namespace, rows: Array, data: Arrays, name: str, dtype: obje
         rows = xp.astype(rows, xp.float64, copy=False)
         rows = (rows - data[f"{name}.centre"]) * data[f"{name}.gain"]
     return rows if rows.dtype == dtype else xp.astype(rows, dtype)
+
+
+def in_raw_units(xp: Namespace, y: Array, data: Arrays) -> Array:
+    """Undo the standardising of targets, if there is any."""
+    if "y.gain" not in data:
+        return y
+    return xp.astype(y, xp.float64) / data["y.gain"] + data["y.centre"]
 
 
 def _examples(

@@ -69,7 +69,7 @@ class Descent(Trainer):
         )
         start = course.ahead if self.early and course.ahead else problem.start
         super().__init__(
-            begin(start, self._optimizer(), problem.examples, {}),
+            begin(start, self._optimizer(), problem.examples),
             problem.examples,
             problem.validation and problem.validation.examples,
             options,

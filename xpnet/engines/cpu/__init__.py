@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...model.types import Array, Arrays, Step
+from .. import threads
 from ..jobs import Feed, Job, Mapper, Outcome, Sweep, scalar_table, signature
-from . import threads
 from .driver import STOP
 from .layout import Packed, address
 from .plan import WHOLE_ROWS
@@ -21,11 +21,14 @@ class CpuEngine:
 
     def __init__(self, target: Target | None = None) -> None:
         self.target = target or host()
+        self._most_jobs = 1
+        """Jobs keep their share of the cores when others end, so that timing changes no result."""
 
     def run(self, sweeps: tuple[Sweep, ...], jobs: Sequence[Job]) -> list[Outcome]:
         cores = threads.available()
         general: tuple = tuple(s._replace(batch_size=_capacity(s.batch_size)) for s in sweeps)
-        share = max(1, cores // len(jobs))
+        self._most_jobs = max(self._most_jobs, len(jobs))
+        share = max(1, cores // self._most_jobs)
         program = compile_program(general, signature(jobs[0]), self.target, share)
         boards = [program.board() for _ in jobs]
         workers = min(len(jobs), cores)
@@ -40,7 +43,7 @@ class CpuEngine:
             work()
         else:
             try:
-                for worker in [threads.pool().submit(work) for _ in range(workers)]:
+                for worker in [threads.submit(work) for _ in range(workers)]:
                     worker.result()
             finally:
                 for board in boards:

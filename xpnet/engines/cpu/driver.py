@@ -155,7 +155,7 @@ class _Driver:
             return
         f, again = self.f, self.f.fresh("b")
         self.phase.set(phase := self.phase.get() + 1)
-        task = Variable(f.index(0))
+        task = Variable(f.index(-1))
         f.label(again)
         patience = self._word("patience")
         f.call(VOID, self._claimer(), self.board, self.thread, phase, patience, task.slot)
@@ -169,11 +169,12 @@ class _Driver:
         f = Function(self.f.module)
         board, thread, phase = f.parameter(0, PTR), f.parameter(1, I64), f.parameter(2, I64)
         patience, answer = f.parameter(3, I64), f.parameter(4, PTR)
+        first = f.select(patience > 0, thread, answer.load(I64) + 1)  # alone, go on from the last
         with f.loop(0, 2**62) as spins:
             answer.store(f.index(-1))
             f.jump("end", _watch(board, STOP).differs(0))
             with f.loop(0, f.select(spins < patience, 1, self.tasks)) as turn:
-                task = (thread + turn) % self.tasks
+                task = (first + turn) % self.tasks
                 with f.when(_watch(board, CLAIMS + task * LINE) < phase):
                     claim = board.offset("i64", CLAIMS + task * LINE)
                     with f.when(f.emit(I64, f"atomicrmw max {claim}, {phase} acquire") < phase):

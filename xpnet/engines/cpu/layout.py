@@ -129,6 +129,11 @@ class Packed(Mapping[str, np.ndarray]):
     def __len__(self) -> int:
         return len(self._places)
 
+    def row(self, name: str) -> np.ndarray:
+        """A view of an array of one row, the one shape that is packed as NumPy has it."""
+        offset, shape, dtype = self._places[name]
+        return np.ndarray(shape, dtype, self.memory.bytes, offset)
+
     def is_finite(self) -> bool:
         numbers = self.memory.bytes.view(self.entries[0][2])
         return bool(np.isfinite(numbers).all())

@@ -23,6 +23,8 @@ from .skipping import GROUP_VECTORS
 
 TASK_COST = 12_000
 """Vector instructions in a step that make another thread worth its synchronisation."""
+TASK_ROWS = 32
+"""Rows that make a task worth its own copy of the gradients."""
 SPLIT_COST = 2_000
 """Vector instructions that make a stage worth dividing."""
 WHOLE_ROWS = 512
@@ -78,6 +80,8 @@ class Plan:
         cost = self.step_cost + (batch_size or 0) * self.row_cost
         self.tasks = tasks if fixed or not batch_size else min(tasks, max(1, cost // TASK_COST))
         self.tiled, self.capacity = self._tiling(stages, batch_size)
+        if self.tiled and batch_size and not fixed:
+            self.tasks = min(self.tasks, max(1, batch_size // TASK_ROWS))
 
         if self.tiled:
             self.scalars, stages = fuse(graph, sealed=sums_batch)

@@ -6,9 +6,9 @@ import struct
 from collections.abc import Sequence
 
 from ...devices import CPU
+from .. import threads
 from ..jobs import Signature, Sweep
 from ..tracing import trace
-from . import threads
 from .driver import CLAIMS, FRAME, LINE, PATIENCE, STOP, write_program
 from .layout import Geometry, Memory
 from .plan import Plan
@@ -18,8 +18,8 @@ HELPER_COST = 300_000
 """Vector instructions in a call that make it worth waking another thread: some 100 microseconds."""
 PATIENT_COST = 300_000_000
 """Beyond this the calling thread only waits, so that it can answer Ctrl-C."""
-KEPT_BYTES = 2**26
-"""The largest workspace that is kept for the next call."""
+KEPT_BYTES = 2**25
+"""The largest workspace, for each thread, that is kept for the next call."""
 
 _workspaces: list[Memory] = []
 
@@ -82,7 +82,7 @@ class Program:
             self._share(frame, board, hands, cost > PATIENT_COST, (owners, workspace))
         else:
             self._run(frame, board, 0)
-        if len(workspace.bytes) <= KEPT_BYTES:
+        if self._size <= KEPT_BYTES * self.threads:
             _workspaces.append(workspace)
 
     def _share(
@@ -92,7 +92,7 @@ class Program:
             self._run(frame, board, thread)
 
         try:
-            helpers = [threads.pool().submit(work, t) for t in range(not waiting, hands)]
+            helpers = [threads.submit(work, t) for t in range(not waiting, hands)]
             helpers[0].result() if waiting else work(0)
         finally:
             board[STOP] = 1

@@ -3,7 +3,8 @@
 import functools
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 CGROUP = Path("/sys/fs/cgroup")
@@ -16,7 +17,10 @@ def available() -> int:
     """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores or 1, _quota(), int(asked) or 1 if asked.isdecimal() else _quota())
+    limits = [cores or 1, _quota()]
+    if asked.isdecimal() and int(asked):
+        limits.append(int(asked))
+    return min(limits)
 
 
 @functools.cache
@@ -31,11 +35,21 @@ def _quota() -> int:
     return max(1, math.floor(int(words[0]) / int(words[1])))
 
 
+def submit(work: Callable[..., object], *args: object) -> Future:
+    """Start `work` on a thread. Once the main thread has ended, the caller has to do it."""
+    try:
+        return _pool().submit(work, *args)
+    except RuntimeError:
+        done: Future = Future()
+        done.set_result(work(*args))
+        return done
+
+
 @functools.cache
-def pool() -> ThreadPoolExecutor:
+def _pool() -> ThreadPoolExecutor:
     """Threads are started as needed, so jobs of several callers never queue behind each other."""
     return ThreadPoolExecutor(max_workers=1024, thread_name_prefix="xpnet")
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=pool.cache_clear)
+    os.register_at_fork(after_in_child=_pool.cache_clear)
