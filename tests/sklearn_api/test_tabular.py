@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from xpnet import training
 from xpnet.sklearn import TabularClassifier, TabularRegressor
-from xpnet.sklearn.tabular import estimators
+from xpnet.sklearn.tabular import blend, estimators, features
 
 QUICK = {"n_members": 1, "hidden_layer_sizes": 16, "epochs": 6, "random_state": 0}
 RANDOM_HOLDOUT = {
@@ -131,6 +131,23 @@ def test_each_of_a_hundred_levels_gets_its_own_slope():
     y = rng.normal(size=100)[X["shop"]] * X["x"]
     model = TabularRegressor(n_members=1, hidden_layer_sizes=32, random_state=0)
     assert model.fit(X[:2500], y[:2500]).score(X[2500:], y[2500:]) > 0.9
+
+
+def test_a_sorted_table_is_learnt_as_well_in_portions(monkeypatch):
+    (X, y), unseen = orders(4000, 0), orders(500, 1)
+    rows, weight = np.argsort(y), 1 + np.arange(4000) % 2
+    model = TabularRegressor(n_members=1, hidden_layer_sizes=32, epochs=16, random_state=0)
+    whole = model.fit(X.iloc[rows], y[rows], weight).score(*unseen)
+
+    sizes, inputs = [], features.Rows.inputs
+    monkeypatch.setattr(
+        features.Rows, "inputs", lambda x, *rest: sizes.append(x.count) or inputs(x, *rest)
+    )
+    for name, value in {"WHOLE_ON_CPU": 0, "PORTION_INPUTS": 1, "PORTION_ROWS": 1000}.items():
+        monkeypatch.setattr(blend, name, value)
+    assert model.fit(X.iloc[rows], y[rows], weight).score(*unseen) > whole - 0.005 > 0.95
+    assert max(sizes) == 1000
+    assert max(epochs for _, epochs in model.blend_) == 16
 
 
 def test_the_defaults_beat_a_forest_and_repeat_exactly():

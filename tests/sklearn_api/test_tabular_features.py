@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.preprocessing import RobustScaler
 
-from xpnet.sklearn.tabular import features
 from xpnet.sklearn.tabular.columns import split
 from xpnet.sklearn.tabular.features import ONE_HOT, Encoder, Number
 
@@ -21,11 +20,11 @@ from xpnet.sklearn.tabular.features import ONE_HOT, Encoder, Number
 def learn(X, targets=None):
     encoder = Encoder()
     targets = np.zeros(len(X)) if targets is None else targets
-    return encoder, encoder.learn(split(X), targets[:, None], 0).matrix
+    return encoder, encoder.learn(split(X), targets[:, None], 0).inputs().matrix
 
 
 def encode(encoder, X):
-    return encoder.encode(split(X)).matrix
+    return encoder.read(split(X)).inputs().matrix
 
 
 def frame(values, dtype=None):
@@ -150,6 +149,7 @@ def test_a_column_settles_how_its_text_is_read(written, clean):
         ["1.2.3", "1.4.0"],
         ["10.0.0.1", "192.168.1.20"],
         ["May", "June"],
+        ["1 " * 20_000 + "x1"],
     ],
 )
 def test_codes_and_mixed_units_are_categories(values):
@@ -226,11 +226,9 @@ def test_further_levels_get_ramps_if_they_have_enough_rows():
     assert len(np.unique(np.delete(inputs, ONE_HOT, axis=1), axis=0)) == 101
 
 
-def test_a_long_table_keeps_to_its_totals_of_ramps(monkeypatch):
-    monkeypatch.setattr(features, "NUMBER_RAMPS", 10_000)
-    monkeypatch.setattr(features, "LEVEL_RAMPS", 7_000)
-    encoder, _ = learn(frame(np.arange(1000) % 100, "category").assign(x=range(1000)))
-    assert encoder.width - encoder.plain == 17
+def test_large_categories_share_their_ramps():
+    encoder, _ = learn(pd.DataFrame(np.arange(8000).reshape(4, -1).T % 400, dtype="category"))
+    assert encoder.width - encoder.plain == 512
 
 
 def test_a_stray_word_among_numbers_is_missing():
@@ -265,7 +263,7 @@ def test_memory_grows_in_step_with_an_identifier_column(repeats):
 def test_blocks_agree_with_single_rows():
     x = np.random.default_rng(0).normal(size=(4500, 20))
     encoder, inputs = learn(x)
-    assert len(list(encoder.blocks(split(x)))) > 1
+    assert len(list(encoder.read(split(x)).blocks())) > 1
     assert_array_equal(encode(encoder, x[-1:]), inputs[-1:])
 
 

@@ -1,20 +1,23 @@
 """Training the members, and mixing their snapshots in the shares that suit the held-out rows."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 
+from ...devices import to_host
 from ...inputs import Examples
+from ...model.types import Array
 from ...network import Network
 from ...scaling import moments
 from ...tables import BLOCK
 from ...training import train
 from ..splits import stratified
-from .features import Inputs
-from .members import KINDS, Kind, Member, Plan, Survey
+from .features import Inputs, Rows
+from .members import KINDS, Kind, Member, Plan, Portions, Survey
 
 HOLDOUT_SHARE, HOLDOUT_ROWS = 0.1, 10_000
 """What a member holds out: this share of the rows, but no more than so many."""
@@ -22,18 +25,22 @@ EVENNESS = 3.0
 """The pull towards equal shares. It fades as the held-out rows grow in number."""
 LEAST_SHARE = 0.02
 """A smaller share is not worth its time in prediction."""
+WHOLE_ON_CPU, WHOLE_ON_GPU = 2**26, 2**29
+"""A table with more inputs than this is encoded anew in each epoch, a portion at a time."""
+PORTION_INPUTS, PORTION_ROWS = 2**24, 10_000
+"""A portion has about so many inputs, but at least so many rows."""
 
 
 class Labelled(NamedTuple):
-    """Encoded rows. `y` is a float32 column of class codes or of standardised values."""
+    """`y` is a float32 column of class codes or of standardised values."""
 
-    inputs: Inputs
+    x: Rows
     y: np.ndarray
     weight: np.ndarray | None
 
     def take(self, rows: np.ndarray | slice) -> "Labelled":
-        inputs = self.inputs._replace(matrix=self.inputs.matrix[rows])
-        return Labelled(inputs, self.y[rows], None if self.weight is None else self.weight[rows])
+        weight = None if self.weight is None else self.weight[rows]
+        return Labelled(self.x.take(rows), self.y[rows], weight)
 
 
 class Part(NamedTuple):
@@ -79,7 +86,7 @@ def fit_blend(
     for place, held in enumerate(holdouts):
         unseen = rows.take(held) if validation is None else validation
         judged += len(unseen.y)
-        size = max(64, BLOCK // (len(parts) * plan.outputs))
+        size = min(max(64, BLOCK // (len(parts) * plan.outputs)), HOLDOUT_ROWS)
         for start in range(0, len(unseen.y), size):
             errors = _errors(parts, place, unseen.take(slice(start, start + size)))
             products += errors @ errors.T
@@ -134,22 +141,25 @@ def _train(
     orders: Sequence[np.ndarray],
     rng: np.random.RandomState,
 ) -> list[Part]:
-    """Train a network of each kind on each of `orders`, from one copy of each form of input."""
-    place, inputs = plan.device.asarray, rows.inputs
-    x, y = {ramps: place(inputs.select(ramps)) for ramps in (False, True)}, place(rows.y)
-    variances = moments(inputs.matrix, None, "X").deviation[0] ** 2
+    """Train a network of each kind on each of `orders`. They share the portion in use."""
+    place, portions = plan.device.asarray, _portions(rows.x, plan, rng)
+
+    def loader(ramps: bool) -> Callable[[int], Array]:
+        return functools.lru_cache(1)(
+            lambda n: place(rows.x.take(portions[n]).inputs(ramps).matrix)
+        )
+
+    load = {ramps: loader(ramps) for ramps in (False, True)}
+    variances = moments(to_host(load[True](0)), None, "X").deviation[0] ** 2
     teams: dict[Kind, list[Member]] = {kind: [] for kind in KINDS}
     for order in orders:
-        weight = None
-        if rows.weight is not None:
-            weight = place((rows.weight / rows.weight[order].mean()).astype(np.float32)[:, None])
-        visited = place(order.astype(np.int64)[:, None])
-        survey = Survey(
-            inputs.plain, variances, _evidence(inputs.matrix, variances, targets, order)
-        )
+        labels = [_labels(rows, order, portion, plan) for portion in portions]
+        surveyed = to_host(labels[0].order)[:, 0]
+        evidence = _evidence(to_host(load[True](0)), variances, targets[portions[0]], surveyed)
+        survey = Survey(rows.x.encoder.plain, variances, evidence)
         for kind, team in teams.items():
-            examples = Examples(x[kind.ramps], y, weight, visited)
-            team.append(Member(kind, plan, examples, survey, int(rng.randint(2**31))))
+            source = Portions(load[kind.ramps], labels)
+            team.append(Member(kind, plan, source, survey, int(rng.randint(2**31))))
     members = [member for team in teams.values() for member in team]
     train(members)
     for member in members:
@@ -160,6 +170,24 @@ def _train(
         for kind, team in teams.items()
         for epochs in team[0].snapshots
     ]
+
+
+def _portions(x: Rows, plan: Plan, rng: np.random.RandomState) -> list[np.ndarray]:
+    """The rows of each portion. They are drawn at random, since a table may be sorted."""
+    size = x.count * x.encoder.width
+    count = min(math.ceil(size / PORTION_INPUTS), x.count // PORTION_ROWS)
+    if size <= (WHOLE_ON_GPU if plan.device.kind == "cuda" else WHOLE_ON_CPU) or count < 2:
+        return [np.arange(x.count)]
+    return [np.sort(rows) for rows in np.array_split(rng.permutation(x.count), count)]
+
+
+def _labels(rows: Labelled, order: np.ndarray, portion: np.ndarray, plan: Plan) -> Examples:
+    """A portion without its inputs, for a member that trains on the rows `order`."""
+    place, weight = plan.device.asarray, None
+    if rows.weight is not None:
+        weight = place((rows.weight[portion, None] / rows.weight[order].mean()).astype(np.float32))
+    visited = np.flatnonzero(np.isin(portion, order)).astype(np.int64)[:, None]
+    return Examples(None, place(rows.y[portion]), weight, place(visited))
 
 
 def _evidence(
@@ -173,7 +201,8 @@ def _evidence(
 
 def _errors(parts: Sequence[Part], member: int, rows: Labelled) -> np.ndarray:
     """A row for each part: the weighted errors of that member's outputs."""
-    x = {ramps: rows.inputs.select(ramps) for ramps in (False, True)}
+    inputs = rows.x.inputs()
+    x = {ramps: inputs.select(ramps) for ramps in (False, True)}
     outputs = np.array(
         [part.networks[member].forward(x[part.kind.ramps], engine="eager") for part in parts], float
     )

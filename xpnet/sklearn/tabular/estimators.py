@@ -184,7 +184,7 @@ class BaseTabular(BaseEstimator, ABC):
         if X is None or y is None:
             raise ValueError("validation needs both X_val and y_val")
         columns, y, weight = self._counted_rows(*self._check_rows(X, y, weight, "_val"), "y_val")
-        return Labelled(self._encoder.encode(columns), y, weight)
+        return Labelled(self._encoder.read(columns), y, weight)
 
     def _outputs(self, X: Any) -> Iterator[np.ndarray]:
         """The blend's outputs, a block of rows at a time."""
@@ -196,7 +196,7 @@ class BaseTabular(BaseEstimator, ABC):
                 for part in self._parts
             ]
             self._placed = self.device
-        return (mix(self._parts, inputs) for inputs in self._encoder.blocks(columns))
+        return (mix(self._parts, inputs) for inputs in self._encoder.read(columns).blocks())
 
 
 class TabularClassifier(ClassifierMixin, BaseTabular):

@@ -1,6 +1,5 @@
 """From columns to a network's inputs: all centred, and of about one size."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,8 +17,7 @@ from .parsing import Reading
 BINS = 4, 24
 """The least and the most bins for a number."""
 RAMPS_IN_ROW = 512
-NUMBER_RAMPS, LEVEL_RAMPS = 2**27, 2**24
-"""A long table gets fewer ramps in a row, to keep to these totals where it can."""
+"""A wide table's numbers keep to this total where they can, and so do its categories."""
 ONE_HOT = 32
 """The levels of a category that get a plain input each."""
 MORE_LEVELS, LEAST_ROWS = 224, 5
@@ -128,7 +126,7 @@ class Category:
         common = sorted((n for n in counts if counts[n] > 1), key=lambda n: (-counts[n], n))
         if not common or len(counts) == 1:
             return None
-        codes = dict(zip(common, itertools.count()))
+        codes = {name: code for code, name in enumerate(common)}
         unpadded = {str(int(n)): codes[n] for n in common if n[:1] == "0" and n.isdecimal()}
         inputs = max(ONE_HOT, sum(counts[name] >= LEAST_ROWS for name in common))
         shares = np.array([counts[name] for name in common[:inputs]]) / len(places)
@@ -177,8 +175,8 @@ class Encoder:
         self.features: dict[tuple[int, int], Number | Category] = {}
         """By the column's place and the place of the series among its `_parts`."""
 
-    def learn(self, columns: Sequence[Column], targets: np.ndarray, seed: int) -> Inputs:
-        """Return the training rows' inputs. `targets` has standardised columns."""
+    def learn(self, columns: Sequence[Column], targets: np.ndarray, seed: int) -> "Rows":
+        """Return the training rows. `targets` has standardised columns."""
         readings = [column.guess() for column in columns]
         series: Series = {}
         crossed: Series = {}
@@ -193,23 +191,16 @@ class Encoder:
                     crossed[key] = category.learn_means(series[key], targets, seed)
         numbers = {key: values for key, values in series.items() if key not in self.features}
         large = [f for f in self.features.values() if isinstance(f, Category) and f.bins]
-        more = min(_room(LEVEL_RAMPS, len(targets), len(large)), MORE_LEVELS)
+        more = min(RAMPS_IN_ROW // max(len(large), 1), MORE_LEVELS)
         for category in large:
             category.shares = category.shares[: ONE_HOT + more]
-        room = _room(NUMBER_RAMPS, len(targets), sum(map(_has_three_values, numbers.values())))
+        room = RAMPS_IN_ROW // max(sum(map(_has_three_values, numbers.values())), 1)
         bins = min(max(room, BINS[0]), BINS[1])
         for key, values in numbers.items():
             if number := Number.learn(values, bins):
                 self.features[key] = number
         self.readings = {place: readings[place] for place, _ in self.features}
-
-        CPU.require_memory(4 * len(targets) * self.width, "The encoded table", "Use fewer rows.")
-        inputs = self._join(series, len(targets))
-        ends = itertools.accumulate(feature.width for feature in self.features.values())
-        for key, end in zip(self.features, ends, strict=True):
-            if key in crossed:
-                inputs.matrix[:, end - crossed[key].shape[1] : end] = crossed[key]
-        return inputs
+        return Rows(self, len(targets), {key: series[key] for key in self.features}, crossed)
 
     @property
     def plain(self) -> int:
@@ -220,14 +211,7 @@ class Encoder:
     def width(self) -> int:
         return self.plain + sum(feature.bins for feature in self.features.values())
 
-    def encode(self, columns: Sequence[Column]) -> Inputs:
-        return self._join(self._read(columns), len(columns[0].values))
-
-    def blocks(self, columns: Sequence[Column]) -> Iterator[Inputs]:
-        """The same as `encode`, a block of rows at a time."""
-        return self._blocks(self._read(columns), len(columns[0].values))
-
-    def _read(self, columns: Sequence[Column]) -> Series:
+    def read(self, columns: Sequence[Column]) -> "Rows":
         series = {}
         for place, reading in self.readings.items():
             if isinstance(category := self.features.get((place, 0)), Category):
@@ -235,23 +219,43 @@ class Encoder:
             else:
                 parts = enumerate(_parts(columns[place], reading))
                 series |= {(place, part): values for part, values in parts}
-        return series
+        return Rows(self, len(columns[0].values), {key: series[key] for key in self.features}, {})
 
-    def _join(self, series: Series, rows: int) -> Inputs:
-        matrix, start = np.empty((rows, self.width), np.float32), 0
-        for block, _ in self._blocks(series, rows):
+
+@dataclass
+class Rows:
+    """Rows that have been read. Their inputs are far larger, and so are made only on request."""
+
+    encoder: Encoder
+    count: int
+    series: Series
+    crossed: Series
+    """For training rows, what stands in for a large category's means."""
+
+    def take(self, rows: np.ndarray | slice) -> "Rows":
+        count = len(range(self.count)[rows] if isinstance(rows, slice) else rows)
+        series, crossed = ({key: s[key][rows] for key in s} for s in (self.series, self.crossed))
+        return Rows(self.encoder, count, series, crossed)
+
+    def inputs(self, ramps: bool = True) -> Inputs:
+        width = self.encoder.width if ramps else self.encoder.plain
+        CPU.require_memory(4 * self.count * width, "The encoded table", "Use fewer rows.")
+        matrix, start = np.empty((self.count, width), np.float32), 0
+        for block, _ in self.blocks(ramps):
             matrix[start : start + len(block)] = block
             start += len(block)
-        return Inputs(matrix, self.plain)
+        return Inputs(matrix, self.encoder.plain)
 
-    def _blocks(self, series: Series, rows: int) -> Iterator[Inputs]:
-        size = max(256, BLOCK // self.width)
-        for start in range(0, rows, size):
-            pairs = [(f, series[key][start : start + size]) for key, f in self.features.items()]
-            plain = [feature.plain(values) for feature, values in pairs]
-            ramps = [f.ramps(values) for f, values in pairs if f.bins]
-            parts = plain + ramps or [np.zeros((min(size, rows - start), 1))]
-            yield Inputs(np.hstack(parts, dtype=np.float32), self.plain)
+    def blocks(self, ramps: bool = True) -> Iterator[Inputs]:
+        features, size = self.encoder.features, max(256, BLOCK // self.encoder.width)
+        for start in range(0, self.count, size):
+            block = self.take(slice(start, start + size))
+            plain = {key: feature.plain(block.series[key]) for key, feature in features.items()}
+            for key, means in block.crossed.items():
+                plain[key][:, ONE_HOT:] = means
+            parts = list(plain.values()) or [np.zeros((block.count, 1))]
+            parts += [f.ramps(block.series[key]) for key, f in features.items() if ramps and f.bins]
+            yield Inputs(np.hstack(parts, dtype=np.float32), self.encoder.plain)
 
 
 def _parts(column: Column, reading: Reading) -> list[np.ndarray]:
@@ -274,11 +278,6 @@ def _bounded(series: np.ndarray) -> np.ndarray:
 
 def _has_three_values(series: np.ndarray) -> bool:
     return bool(((series > np.fmin.reduce(series)) & (series < np.fmax.reduce(series))).any())
-
-
-def _room(total: int, rows: int, features: int) -> int:
-    """The ramps that each of `features` may have."""
-    return min(RAMPS_IN_ROW, total // rows) // max(features, 1)
 
 
 def _edges(distinct: np.ndarray, counts: np.ndarray, bins: int) -> np.ndarray:

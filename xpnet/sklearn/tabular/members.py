@@ -5,7 +5,7 @@ The gates and the rates by layer follow RealMLP (Holzmüller, Grinsztajn and Ste
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from ...engines.jobs import Job, Outcome, Sweep
 from ...inputs import Examples
 from ...model.gates import GatedTrain, ungated
 from ...model.steps import Architecture
+from ...model.types import Array
 from ...network import Network
 from ...optimizers import Adam
 from ...scaling import HostLayers
@@ -84,6 +85,19 @@ class Survey(NamedTuple):
     """Its correlation with the target on the member's rows, in standard errors."""
 
 
+class Portions(NamedTuple):
+    """A member's rows. Most tables are one portion."""
+
+    load: Callable[[int], Array]
+    """From a portion's number to its inputs."""
+    labels: list[Examples]
+    """The rest of each portion."""
+
+    def at(self, turn: int) -> Examples:
+        number = turn % len(self.labels)
+        return self.labels[number]._replace(x=self.load(number))
+
+
 def default_members(rows: int) -> int:
     """Small tables need more holdouts to judge by, and can afford them."""
     return 4 if rows < 3000 else 2
@@ -100,12 +114,17 @@ def default_epochs(rows: int) -> int:
 
 
 class Member(Trainer):
-    """One network's training. It leaves an ordinary network for each of `SNAPSHOTS`."""
+    """One network's training. It leaves an ordinary network for each of `SNAPSHOTS`.
+
+    What `Trainer` counts as an epoch is one portion's turn.
+    """
 
     def __init__(
-        self, kind: Kind, plan: Plan, examples: Examples, survey: Survey, seed: int
+        self, kind: Kind, plan: Plan, portions: Portions, survey: Survey, seed: int
     ) -> None:
+        examples, count = portions.at(0), len(portions.labels)
         width, epochs = examples.x.shape[1], math.ceil(kind.length * plan.epochs)
+        turns = epochs * count
         admitted = survey.evidence[:width] >= kind.evidence
         gate = np.where(np.arange(width) < survey.plain, 1, RAMP_GATE) * admitted
         fans = [max(float(survey.variances[:width] @ gate**2), 1.0), *plan.hidden]
@@ -113,41 +132,47 @@ class Member(Trainer):
         layers = _random_layers(net.sizes, fans, kind.reach, np.random.default_rng(seed))
         layers[0][0][~admitted] = 0  # with its gate at zero too, neither ever gets a gradient
 
-        adam = Adam(RATE, BETAS, schedule=CosineDecay(epochs))
-        point = begin(create(net, "float32", plan.device, seed, layers), adam, examples, {})
+        adam = Adam(RATE, BETAS, schedule=CosineDecay(turns))
+        point = begin(create(net, "float32", plan.device, seed, layers), adam, examples)
         state = dict(point.state)
         for name, values in {"gate": gate, **{f"{s}.gate": 0 * gate for s in adam.slots}}.items():
             state[name] = plan.device.asarray(values.astype(np.float32)[:, None])
-        options = Options(epochs, plan.batch_size, dropout=DROPOUT, progress=plan.progress)
+        options = Options(turns, plan.batch_size, dropout=DROPOUT, progress=plan.progress)
         super().__init__(replace(point, state=state), examples, None, options)
-        self.stops = [math.ceil(share * epochs) for share in SNAPSHOTS]
+        self.portions = portions
+        self.stops = {count * (n := math.ceil(share * epochs)): n for share in SNAPSHOTS}
+        """The epochs of each snapshot, by its turns."""
         self.snapshots: dict[int, Network] = {}
         """By the number of epochs that each was trained for."""
-        self._scalars = _scalars(kind, fans, epochs * math.ceil(examples.rows / plan.batch_size))
+        self._scalars = _scalars(kind, fans, turns * math.ceil(examples.rows / plan.batch_size))
 
     @property
     def span(self) -> int:
         """It does not depend on timing, so neither does the way in which threads share the work."""
         done = self.checkpoint.epochs
         ahead = min(stop - done for stop in self.stops if stop > done)
-        return 1 if self.every_epoch else min(ahead, max(1, SPAN_ROWS // self.examples.rows))
+        single = self.every_epoch or len(self.portions.labels) > 1
+        return 1 if single else min(ahead, max(1, SPAN_ROWS // self.examples.rows))
 
     def sweeps(self) -> tuple[Sweep, ...]:
         step = GatedTrain(self.checkpoint.net, self.optimizer.rule, self.optimizer.slots)
         return (super().sweeps()[0]._replace(step=step),)
 
     def job(self) -> Job:
+        self.examples = self.portions.at(self.checkpoint.epochs)
         job = super().job()
         return job._replace(scalars={**job.scalars, **self._scalars})
 
     def accept(self, outcome: Outcome) -> None:
         super().accept(outcome)
         point = self.checkpoint
+        if not self.history.diverged:  # let go of the inputs, which `job` fetches again
+            self.examples = self.examples._replace(x=None)
         if point.epochs in self.stops:
             state = ungated(
                 {name: to_host(point.state[name]) for name in ("gate", *point.net.names)}
             )
-            self.snapshots[point.epochs] = Network.from_weights(
+            self.snapshots[self.stops[point.epochs]] = Network.from_weights(
                 [(W, b[0]) for W, b in point.net.layers(state)],
                 activation=point.net.activation,
                 output=point.net.output,

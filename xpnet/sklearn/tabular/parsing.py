@@ -1,7 +1,6 @@
 """Single values as numbers or dates, and which way of reading suits a column's values."""
 
 import datetime
-import functools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,8 @@ ABSENT = frozenset({"", "?", "-", ".", "na", "n/a", "#n/a", "<na>", "nan", "nat"
 """Text that stands for a missing number or date."""
 STRAY_SHARE = 0.1
 """The share of a column's distinct values that may be words, if the rest are numbers or dates."""
+LONGEST = 64
+"""Longer text is no amount or date."""
 
 _PADDED = re.compile(r"0\d+")
 _AMOUNT = re.compile(r"([-+]?)([$€£¥₹]?)\s*([-+]?\d(?:[\d.,'\s]*\d)?)\s*(\D*)")
@@ -25,13 +26,16 @@ _DIGITS = {
 }
 """By decimal mark: the whole part, perhaps in groups of three, and the fraction."""
 _CLOCK = re.compile(r"(\d{1,2}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?\s*([ap]m)?")
-_MOMENT = re.compile(rf"(.{{6,40}}?)(?:[\st]{_CLOCK.pattern}\s*(?:z|utc|gmt|([-+]\d\d):?(\d\d))?)?")
-_PLAIN_DAYS = ["%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %Y"]
-_DAYS = {
-    "mdy": ["%m %d %Y", "%m %d %y", *_PLAIN_DAYS],
-    "dmy": ["%d %m %Y", "%d %m %y", *_PLAIN_DAYS],
-}
-_MONTH = re.compile(r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*")
+_MOMENT = re.compile(
+    r"(\w+)[\s,./-]+(\w+)(?:[\s,./-]+(\d+))?"
+    rf"(?:,?[\st]+{_CLOCK.pattern}\s*(?:z|utc|gmt|([-+]\d\d):?(\d\d))?)?"
+)
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:end]: n for n, name in enumerate(_NAMES.split(), 1) for end in (3, 4, None)}
+_ORDERS = {
+    "Ynn": "ymd", "nMY": "dmy", "nMn": "dmy", "MnY": "mdy", "Yn": "ym", "nY": "my", "MY": "my"
+}  # fmt: skip
+"""The shapes that leave no doubt. Y has four digits, n has one or two, and M is a month's name."""
 
 
 class Reading(NamedTuple):
@@ -48,6 +52,8 @@ class Reading(NamedTuple):
 
     def parse(self, value: Any) -> float | None:
         """None for a value of another kind. Dates and durations are in seconds."""
+        if isinstance(value, str) and len(value.strip()) > LONGEST:
+            return None
         if self.kind == "date":
             return _date(value, self.style)
         return _number(value, self.style or ".", self.unit)
@@ -90,12 +96,14 @@ def _are_codes(values: Sequence[Any]) -> bool:
 
 def _candidates(values: Sequence[Any]) -> Iterator[Reading]:
     """A unit counts only if nearly all values have it, so "500" and "10k" are not compared."""
-    sample = [str(value).strip().lower() for value in values[:: 1 + len(values) // 200]]
+    sample = [str(value).strip().lower()[:LONGEST] for value in values[:: 1 + len(values) // 200]]
     units = Counter(amount[2] + amount[4] for amount in map(_AMOUNT.fullmatch, sample) if amount)
     unit = next((unit for unit in units if units[unit] >= (1 - STRAY_SHARE) * units.total()), "")
     yield from (Reading("number", mark, unit) for mark in _DIGITS)
     dotted = any(text.count(".") == 2 for text in sample)
-    yield from (Reading("date", order) for order in ("", *sorted(_DAYS, reverse=not dotted)))
+    yield from (
+        Reading("date", order) for order in ("", *sorted(("dmy", "mdy"), reverse=not dotted))
+    )
 
 
 def _number(value: Any, mark: str, unit: str) -> float | None:
@@ -141,18 +149,30 @@ def _date(value: Any, order: str) -> float | None:
         moment = datetime.datetime.fromisoformat(text)
         return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
     parts = _MOMENT.fullmatch(text.lower())
-    if not parts or (midnight := _midnight(parts[1], order)) is None:
+    if not parts or (midnight := _midnight(parts.group(1, 2, 3), order)) is None:
         return None
-    clock = _time_of_day(*parts.group(2, 3, 4, 5)) if parts[2] else 0
-    zone = 3600 * int(parts[6]) + 60 * int(parts[6][0] + parts[7]) if parts[6] else 0
+    clock = _time_of_day(*parts.group(4, 5, 6, 7)) if parts[4] else 0
+    zone = 3600 * int(parts[8]) + 60 * int(parts[8][0] + parts[9]) if parts[8] else 0
     return midnight + clock - zone
 
 
-@functools.lru_cache(maxsize=2**14)
-def _midnight(day: str, order: str) -> float | None:
+def _midnight(words: Sequence[str | None], order: str) -> float | None:
     """Without an `order`, a day that could be read in two ways is not read."""
-    day = re.sub(r"[\s,./-]+", " ", _MONTH.sub(r"\1", day)).strip()
-    for form in _DAYS.get(order, _PLAIN_DAYS) if day[-2:].isdecimal() else ():
-        with suppress(ValueError):
-            return datetime.datetime.strptime(day, form).replace(tzinfo=datetime.UTC).timestamp()
-    return None
+    given = [word for word in words if word]
+    shape = "".join(map(_shape, given))
+    fields = order if shape in ("nnY", "nnn") else _ORDERS.get(shape)
+    if not fields or (fields[-1] == "y" and len(given[-1]) < 2):
+        return None
+    parts = dict(zip(fields, (_MONTHS.get(word) or int(word) for word in given), strict=True))
+    year = parts["y"] if "Y" in shape else 1969 + (parts["y"] - 69) % 100
+    try:
+        day = datetime.datetime(year, parts["m"], parts.get("d", 1), tzinfo=datetime.UTC)
+    except ValueError:
+        return None
+    return day.timestamp()
+
+
+def _shape(word: str) -> str:
+    if word.isdecimal():
+        return {1: "n", 2: "n", 4: "Y"}.get(len(word), "?")
+    return "M" if word in _MONTHS else "?"
