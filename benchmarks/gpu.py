@@ -69,12 +69,19 @@ class Suite(Command):
 def steps(out):
     """Time that one step does not use goes to the next."""
     probe = "import xpnet.devices as devices; print(devices.resolve('cuda'))"
-    files = [f"benchmarks/test_{name}.py" for name in ("fit", "many", "peers", "scaling")]
+    files = [f"benchmarks/test_{name}.py" for name in ("peers", "fit", "many", "scaling")]
     races = [*files, "-k", "cuda", "--rounds=3", "--save", f"--results={out}"]
+    slow = "--ignore=tests/test_examples.py"  # tens of thousands of eager steps
+    peers = (
+        "from benchmarks.peers import load\n"
+        "missing = {'jax', 'torch'} - set(load(['jax', 'torch'], 'cuda'))\n"
+        "raise SystemExit(f'No CUDA build of {sorted(missing)}' if missing else 0)"
+    )
     return [
         Command("The card", ["-c", probe], until=60, vital=True),
-        Suite("pytest -m cuda", ["tests", "-m", "cuda"], until=180),
-        Command("xpnet bench", ["-m", "xpnet", "bench"], until=240),
+        Suite("pytest -m cuda", ["tests", "-m", "cuda", slow], until=240),
+        Command("xpnet bench", ["-m", "xpnet", "bench"], until=280),
+        Command("The peers' CUDA builds", ["-c", peers], until=300),
         Suite("Benchmarks and their peers", races, until=460),
     ]
 

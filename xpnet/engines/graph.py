@@ -68,3 +68,13 @@ class Graph(NamedTuple):
     updates: dict[Node, Node]
     """From `state` nodes to their new values."""
     output: Node | None
+
+
+def lengths(shape: tuple[int, ...], rows: int) -> tuple[int, ...]:
+    """`shape` for a batch of `rows`."""
+    return tuple(rows if length == BATCH else length for length in shape)
+
+
+def depth_of(product: Node, rows: int) -> int:
+    """A product's inner size, for a batch of `rows`."""
+    return lengths(product.args[0].shape, rows)[1]

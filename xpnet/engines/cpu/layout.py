@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..graph import lengths
 from ..jobs import describe
 from .ir import Index
 
@@ -50,7 +51,7 @@ class Geometry(NamedTuple):
     @functools.lru_cache(maxsize=1024)  # noqa: B019 (geometries are few, and plain values)
     def layout(self, shape: tuple[int, ...], capacity: int = 0) -> Layout:
         """The layout of a buffer in which a batch axis has room for `capacity` rows."""
-        rows, columns = (round_up(n if n > 0 else capacity, self.lanes) for n in shape)
+        rows, columns = (round_up(n, self.lanes) for n in lengths(shape, capacity))
         if shape[1] == 1:
             return Layout(1, 0, rows)
         if shape[0] == 1:

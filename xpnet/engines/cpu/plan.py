@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..fusion import Stage, fuse
-from ..graph import BATCH, REDUCTIONS, Graph, Node
+from ..graph import BATCH, REDUCTIONS, Graph, Node, depth_of, lengths
 from .layout import Geometry, padded, round_up
 from .skipping import GROUP_VECTORS
 
@@ -25,6 +25,8 @@ TASK_COST = 12_000
 """Vector instructions in a step that make another thread worth its synchronisation."""
 TASK_ROWS = 32
 """Rows that make a task worth its own copy of the gradients."""
+MOST_TASKS = 64
+"""A call on one row still passes through every task."""
 SPLIT_COST = 2_000
 """Vector instructions that make a stage worth dividing."""
 WHOLE_ROWS = 512
@@ -73,7 +75,7 @@ class Plan:
         self, graph: Graph, batch_size: int | None, geometry: Geometry, tasks: int, fixed: bool
     ) -> None:
         """Use `tasks` tasks, or unless that is `fixed`, as many of them as pay."""
-        self.geometry, self.output = geometry, graph.output
+        self.geometry, self.output, tasks = geometry, graph.output, min(tasks, MOST_TASKS)
         self.scalars, stages = fuse(graph)
         self.step_cost = sum(self.cost(stage, 0) for stage in stages)
         self.row_cost = (sum(self.cost(stage, 64) for stage in stages) - self.step_cost) // 64
@@ -102,9 +104,8 @@ class Plan:
 
     def cost(self, stage: Stage, rows: int) -> int:
         """Roughly how many vector instructions `stage` takes on a batch of `rows`."""
-        depth = stage.product.args[0].shape[1] if stage.product else 0
-        m, n, depth = (rows if length == BATCH else length for length in (*stage.shape, depth))
-        lanes = self.geometry.lanes
+        depth = depth_of(stage.product, rows) if stage.product else 0
+        (m, n), lanes = lengths(stage.shape, rows), self.geometry.lanes
         return (work(stage) + depth) * (-(-m // lanes) if n == 1 else m * -(-n // lanes))
 
     def _tiling(self, stages: list[Stage], batch_size: int | None) -> tuple[bool, int]:
@@ -135,14 +136,11 @@ class Plan:
 
     def _is_worth_skipping(self, product: Node) -> bool:
         """Whether to skip zeros, which takes long rows, and as many loads as multiplications."""
-        lanes, depth = self.geometry.lanes, self._length(product.args[0].shape[1])
+        lanes, depth = self.geometry.lanes, depth_of(product, self.capacity)
         large = depth >= SKIP_DEPTH and product.shape[1] >= SKIP_VECTORS * lanes
         return (
             large and lanes * product.dtype.itemsize >= 32 and _half_zeros(product.args[0].source)
         )
-
-    def _length(self, length: int) -> int:
-        return self.capacity if length == BATCH else length
 
     def _phases(self, stages: Iterable[Stage]) -> list[Phase]:
         """Start a phase wherever a stage has to wait for another task."""
@@ -183,9 +181,9 @@ class Plan:
                 size = geometry.layout(node.shape, self.capacity).size * node.dtype.itemsize
                 buffer = spare.pop((node.shape, node.dtype, copies), None)
                 self.buffers[node] = buffer or self._allocate(size, copies)
-        flipped = [b for s in stages if s.product and (b := s.product.args[1]).op == "flip"]
-        depth = max((self._length(b.shape[0]) for b in flipped), default=0)
-        rows = max((self._length(stage.shape[0]) for stage in self.skipping), default=0)
+        flipped = [s.product for s in stages if s.product and s.product.args[1].op == "flip"]
+        depth = max((depth_of(product, self.capacity) for product in flipped), default=0)
+        rows = max((lengths(s.shape, self.capacity)[0] for s in self.skipping), default=0)
         vectors = max(round_up(depth, geometry.lanes) * geometry.vectors, rows * GROUP_VECTORS)
         self.scratch = self._allocate(64 * vectors, self.tasks)
         """Where a task keeps one transposed panel of an operand, or one group of a result."""

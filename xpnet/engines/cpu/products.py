@@ -2,7 +2,7 @@
 
 import itertools
 
-from ..graph import BATCH, Node
+from ..graph import BATCH, Node, lengths
 from .ir import I64, PTR, VOID, Function, Index, Module, Type, Value, Variable, type_of
 from .layout import Geometry
 
@@ -14,7 +14,7 @@ class Operand:
         self.node, self.flipped, self.panel = node, node.op == "flip", geometry.panel
         self.vector = type_of(node.dtype, geometry.lanes)
         self.layout = geometry.layout(node.source.shape, capacity)
-        self.most_rows, self.most_columns = (capacity if n == BATCH else n for n in node.shape)
+        self.most_rows, self.most_columns = lengths(node.shape, capacity)
 
     def columns(self, f: Function) -> Index:
         return f.parameter("count", I64) if self.node.shape[1] == BATCH else self.node.shape[1]

@@ -11,12 +11,12 @@ import numpy as np
 
 from ...devices import Device
 from ...model.types import Array, Arrays
-from ..graph import Node
+from ..graph import Node, depth_of, lengths
 from ..jobs import Job, Outcome, Sweep, scalar_table
 from .blas import WORKSPACE_BYTES, Matrix, cublas
 from .kernels import COPY_THREADS, frame_words, kernel_names, result_offsets, write_module
 from .plan import Card, Kernel, Plan, Program
-from .tiling import WARP, ceil_div, depth_of, lengths
+from .tiling import WARP, ceil_div
 
 OPTIONS = ("--std=c++17",)
 

@@ -14,10 +14,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..fusion import Schedule, Stage, fuse
-from ..graph import BATCH, Node
+from ..graph import BATCH, Node, depth_of, lengths
 from ..jobs import Job, Signature, Sweep
 from ..tracing import trace
-from .tiling import Team, Tiling, ceil_div, depth_of, lengths, level_cycles, power_above, tile
+from .tiling import Team, Tiling, ceil_div, level_cycles, power_above, tile
 
 LAUNCH_CYCLES = 3_000
 """What one more kernel adds to a graph, however little it does."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..fusion import Stage
-from ..graph import BATCH, REDUCTIONS, Node
+from ..graph import REDUCTIONS, Node, depth_of, lengths
 
 WARP = 32
 SLOW = frozenset({"divide", "sqrt", "exp", "log", "log1p", "tanh", "take"})
@@ -67,14 +67,6 @@ def level_cycles(tilings: Sequence[Tiling], team: Team) -> float:
     """The time for stages that run side by side."""
     busy = sum(tiling.cycles * min(tiling.items, team.warps) for tiling in tilings)
     return max(busy / team.warps, *(tiling.cycles for tiling in tilings))
-
-
-def lengths(shape: tuple[int, ...], capacity: int) -> tuple[int, ...]:
-    return tuple(capacity if length == BATCH else length for length in shape)
-
-
-def depth_of(product: Node, capacity: int) -> int:
-    return lengths(product.args[0].shape, capacity)[1]
 
 
 def ceil_div(number: int, divisor: int) -> int:
