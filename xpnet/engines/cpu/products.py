@@ -6,6 +6,9 @@ from ..graph import BATCH, Node, lengths
 from .ir import I64, PTR, VOID, Function, Index, Module, Type, Value, Variable, type_of
 from .layout import Geometry
 
+FEW_TILES = 12
+"""In a panel of fewer tiles, the short last one is worth a kernel of its own."""
+
 
 class Operand:
     """One side of a product, which may be the transpose of what is in memory."""
@@ -84,8 +87,10 @@ class Product:
         """Compute `count` rows from `first` on, for `result` to read."""
         f, height = self.f, self.height(self.vectors)
         few = height * self.vectors // 8  # one row alone waits on latency, as long as 8 vectors
-        with f.when(count > few):  # rows beyond `count` repeat the last one
-            self._call([first + f.min(row, count - 1) for row in range(height)], self.tile)
+        last = self.a.most_rows % height if self.a.most_rows < FEW_TILES * height else 0
+        for least, most in itertools.pairwise(sorted({few, max(few, last), height})):
+            with f.when((count > least) & (count <= most)):  # rows beyond `count` repeat the last
+                self._call([first + f.min(row, count - 1) for row in range(most)], self.tile)
         if few:
             with f.when(count <= few), f.loop(0, count) as row:
                 self._call([first + row], self.tile.offset(str(self.vector), row * self.vectors))
