@@ -63,6 +63,12 @@ def test_sizes_of_one(check, sizes):
     check(random_job(1, sizes, rows=601, batch_size=600))
 
 
+@pytest.mark.parametrize(("width", "threads"), [(256, 2), (1031, 2), (1603, 3)])
+def test_a_wide_layer_divided_by_panels(check, monkeypatch, width, threads):
+    use(monkeypatch, target.host(), threads)
+    check(random_job(width, (5, width, 1), rows=101, batch_size=50))
+
+
 @pytest.mark.parametrize("processor", TARGETS)
 @pytest.mark.parametrize(
     ("batch_size", "threads", "dtype"),

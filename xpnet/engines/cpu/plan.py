@@ -63,10 +63,12 @@ class Plan:
         The rows that a buffer holds: a batch, or a tile.
     split : set of Stage
         The stages that the tasks divide.
+    by_panels : set of Stage
+        Those of them in which each task has whole panels.
     private : set of Stage
-        Those that each task runs on buffers of its own. Task 0 alone runs the remaining ones.
+        The stages that each task runs on buffers of its own. Task 0 alone runs the remaining ones.
     skipping : set of Stage
-        Those whose product skips zeros.
+        The stages whose product skips zeros.
     partial : set of Node
         The nodes whose copies are parts of a reduction, for their readers to combine.
     """
@@ -90,16 +92,16 @@ class Plan:
         tiles = _tile_stages(stages) if self.tiled else []
         rest = [stage for stage in stages if stage not in tiles]
         self.split = {stage for stage in rest if self._is_worth_splitting(stage)}
+        self.skipping = {s for s in stages if s.product and self._is_worth_skipping(s.product)}
+        self.by_panels = {s for s in self.split - self.skipping if self._has_panels_for_all(s)}
         self.private = {*tiles, *(s for s in rest if s not in self.split and not _stores(s))}
         self.phases = [Phase(tiles, tiled=True)] * self.tiled + self._phases(rest)
         self.partial = {
             node
             for stage in stages
             for node in stage.saves
-            if (stage in tiles and sums_batch(node))
-            or (stage in self.split and node.op in REDUCTIONS)
+            if (sums_batch(node) if stage in tiles else self._is_cut(stage, node))
         }
-        self.skipping = {s for s in stages if s.product and self._is_worth_skipping(s.product)}
         self._lay_out(stages)
 
     def cost(self, stage: Stage, rows: int) -> int:
@@ -131,8 +133,20 @@ class Plan:
         return sum(abs(m) * (n if n == 1 else round_up(n, lanes)) * size for m, n, size in sizes)
 
     def _is_worth_splitting(self, stage: Stage) -> bool:
-        large = self.cost(stage, self.capacity) > SPLIT_COST
-        return large and self.tasks > 1 and 1 not in stage.shape
+        if 1 in stage.shape:  # a wide layer's vector is best updated by the tasks that use it
+            reduces = any(node.op in REDUCTIONS for node in stage.nodes)
+            wide = max(stage.shape) >= 2 * self.geometry.panel * self.tasks
+            return self.tasks > 1 and wide and bool(_stores(stage)) and not reduces
+        return self.tasks > 1 and self.cost(stage, self.capacity) > SPLIT_COST
+
+    def _has_panels_for_all(self, stage: Stage) -> bool:
+        panels, rest = divmod(stage.shape[1], self.geometry.panel)
+        return panels >= 16 * self.tasks or not (rest or panels % self.tasks)
+
+    def _is_cut(self, stage: Stage, node: Node) -> bool:
+        """Whether `node` is a reduction of elements that belong to several tasks."""
+        crosses = stage in self.split and (stage not in self.by_panels or node.value == 1)
+        return crosses and node.op in REDUCTIONS
 
     def _is_worth_skipping(self, product: Node) -> bool:
         """Whether to skip zeros, which takes long rows, and as many loads as multiplications."""

@@ -80,6 +80,11 @@ class _Writer:
             )
         self.access.save(node, spot, value)
 
+    def own(self, panels: int) -> tuple[Index, Index]:
+        """The range of `panels` that is this task's."""
+        task = self.f.parameter("task", I64)
+        return task * panels // self.plan.tasks, (task + 1) * panels // self.plan.tasks
+
     def identity(self, node: Node) -> Value:
         return self.f.const(IDENTITY[node.op], type_of(node.dtype, self.lanes))
 
@@ -91,7 +96,10 @@ class _Line(_Writer):
         f, axis = self.f, self.access.axis
         length = self.length(axis)
         totals = {node: Variable(self.identity(node)) for node in self.reductions}
-        with f.loop(0, length, self.lanes) as start:
+        low, high, width = 0, length, self.plan.geometry.panel
+        if self.stage in self.plan.split:
+            low, high = (f.min(panel * width, length) for panel in self.own(-(-length // width)))
+        with f.loop(low, high, self.lanes) as start:
             left = f.index(f.min(length - start, self.lanes)).cast("trunc", "i32")
             mask = f.vector(range(self.lanes), "i32") < left.splat(self.lanes)
             spot = Spot(column=start, mask=mask) if axis else Spot(row=start, mask=mask)
@@ -115,11 +123,14 @@ class _Grid(_Writer):
         for node in (node for node in self.stage.nodes if node.op == "take"):
             self._prefetch(node)
         whole, rest = divmod(self.stage.shape[1], geometry.panel)
+        panels = whole + bool(rest)
+        low, high = self.own(panels) if self.stage in self.plan.by_panels else (0, panels)
         if whole:
-            with f.loop(0, whole) as panel:
+            with f.loop(low, f.min(high, whole)) as panel:
                 self._panel(panel, geometry.panel)
         if rest:
-            self._panel(whole, rest)
+            with f.when(f.index(high) > whole):
+                self._panel(whole, rest)
 
     def _panel(self, panel: Index, width: int) -> None:
         f, lanes = self.f, self.lanes
@@ -203,7 +214,7 @@ class _Grid(_Writer):
         The panels, laid end to end, are cut into equal lengths. So tasks divide a wide matrix by
         columns and a narrow one by rows.
         """
-        if self.stage not in self.plan.split:
+        if self.stage not in self.plan.split - self.plan.by_panels:
             return 0, self.rows
         f, rows = self.f, self.rows
         task, everything = f.parameter("task", I64), rows * -(-self.stage.shape[1] // self.lanes)
