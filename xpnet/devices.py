@@ -60,17 +60,17 @@ class Device:
         return f"<Device {self}>"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Device | str) and str(self) == str(other)
+        return other is self or (isinstance(other, Device | str) and str(self) == str(other))
 
     def __hash__(self) -> int:
         return hash(str(self))
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
+    def active(self) -> contextlib.AbstractContextManager[None]:
         """Make this the device that works: CuPy computes on the current card, not the array's."""
-        if self.kind != "cuda":
-            yield
-            return
+        return self._current() if self.kind == "cuda" else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _current(self) -> Iterator[None]:
         import cupy
 
         with cupy.cuda.Device(self.device):
@@ -132,7 +132,7 @@ CPU = Device(np)
 
 def device_of(array: Array) -> Device:
     """Where a NumPy, CuPy or other array API array lives."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, (np.ndarray, np.generic)):
         return CPU
     from array_api_compat import array_namespace
 

@@ -21,8 +21,8 @@ from ..graph import BATCH, REDUCTIONS, Graph, Node, depth_of, lengths
 from .layout import Geometry, padded, round_up
 from .skipping import GROUP_VECTORS
 
-TASK_COST = 12_000
-"""Vector instructions in a step that make another thread worth its synchronisation."""
+TASK_COST = 30_000
+"""Vector instructions in a step that make another thread pay, even if it shares no cache."""
 TASK_ROWS = 32
 """Rows that make a task worth its own copy of the gradients."""
 MOST_TASKS = 64
@@ -120,7 +120,8 @@ class Plan:
         weights = self._bytes(n.source for p in products for n in p.args if n.source.op == "state")
         if batch_size is not None and batch_size <= WHOLE_ROWS:
             operands = self._bytes(p.args[0] for p in products if p.shape[0] == BATCH)
-            if self.tasks == 1 or batch_size * operands <= 3 * weights:
+            few = batch_size <= 2 * TASK_ROWS
+            if self.tasks == 1 or few or batch_size * operands <= 2 * weights:
                 return False, batch_size
         row = self._bytes(node for stage in stages for node in stage.saves if BATCH in node.shape)
         rows, (least, most) = max(TILE_BYTES, 4 * weights) // max(row, 1), TILE_ROWS
