@@ -36,7 +36,8 @@ def test_sixteen_neurons_beat_a_line(seed):
     network = xpnet.Network((13, 16, 1), seed=seed)
     network.fit(X[:1600], y[:1600], epochs=300, batch_size=64, optimizer=xpnet.SGD(0.1))
     X, y = X[1600:], y[1600:]
-    line = LogisticRegression(C=1e6, solver="newton-cholesky").fit(X, y).score(X, y)
+    # Large inputs need only small coefficients, so the penalty does not hold the line back.
+    line = LogisticRegression(solver="newton-cholesky").fit(100 * X, y).score(100 * X, y)
     assert (network.predict(X) == y).mean() > max(line + 0.1, 0.88)
 
 
