@@ -15,6 +15,7 @@ import polars as pl
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array, csr_matrix
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_iris
@@ -70,6 +71,13 @@ def test_a_search_over_a_pipeline_is_the_same_in_worker_processes():
     assert there.best_score_ > 0.9
 
 
+@pytest.mark.parametrize(("interface", "kind"), [("spmatrix", csr_matrix), ("sparray", csr_array)])
+def test_sparse_labels_come_back_in_the_configured_interface(interface, kind):
+    model = clone(MODEL).fit(X, csr_array(np.eye(3)[y]))
+    with sklearn.config_context(sparse_interface=interface):
+        assert type(model.predict(X)) is kind
+
+
 def test_calibration():
     model = CalibratedClassifierCV(MODEL, cv=2).fit(X, y, sample_weight=1 + y)
     assert model.score(X, y) > 0.9
@@ -96,6 +104,24 @@ def test_a_joblib_dump_predicts_and_trains_on(tmp_path, mmap_mode):
     loaded = joblib.load(tmp_path / "model.joblib", mmap_mode)
     assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
     assert loaded.fit(X, y).loss_curve_ == model.fit(X, y).loss_curve_
+
+
+def test_pickles_of_the_first_version_predict_and_train_on():
+    """The file holds models of iris, each with its `y` and predictions. Never write it again."""
+    saved = (Path(__file__).parents[1] / "files" / "mlp_version1.pickle").read_bytes()
+    for model, target, expected in pickle.loads(saved):
+        predict = getattr(model, "predict_proba", model.predict)
+        assert_allclose(predict(X), expected, rtol=1e-6)
+        epochs, score = len(model.loss_curve_), model.score(X, target)
+        assert len(model.partial_fit(X, target).loss_curve_) == epochs + 1
+        assert model.set_params(warm_start=True).fit(X, target).score(X, target) > score - 0.05
+
+
+def test_a_pickle_of_another_version_is_refused(monkeypatch):
+    saved = pickle.dumps(MODEL)
+    monkeypatch.setattr(MLPClassifier, "_state_version", 2)
+    with pytest.raises(ValueError, match="state version 1"):
+        pickle.loads(saved)
 
 
 @pytest.mark.parametrize("standardize", [True, False])

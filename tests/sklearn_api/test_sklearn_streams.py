@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 from sklearn.preprocessing import scale
 
 from xpnet.scaling import moments
@@ -48,6 +49,46 @@ def test_new_scaling_keeps_the_function_of_settled_weights(settled_by, loss):
     model.set_params(learning_rate_init=1e-14).partial_fit(3 * Z + 2, 10 * y)
     assert (model._weights.checkpoint.x_scaler.scale > 2 * scaler.scale).all()
     assert_allclose(model.predict(Z), before, rtol=1e-8)
+
+
+@pytest.mark.parametrize("start", ["a fit on zeros", "one row"])
+def test_weights_assigned_to_a_model_that_has_seen_no_spread_keep_their_function(start):
+    source = MLPRegressor(max_iter=20, random_state=0).fit(X, y)
+    model = MLPRegressor(max_iter=1, learning_rate_init=1e-14, random_state=0)
+    if start == "one row":
+        model.partial_fit(X[:1], y[:1])
+    else:
+        model.fit(np.zeros((3, 4)), y[:3])
+    model.coefs_, model.intercepts_ = source.coefs_, source.intercepts_
+    for rows in STREAMS["single rows first"][:25]:
+        model.partial_fit(X[rows], y[rows])
+    assert_allclose(model.predict(X), source.predict(X), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("column", "form"), [(1, np.array), (1, csr_array), (4, np.array)])
+def test_one_outlier_does_not_undo_a_stream(column, form):
+    model, chunks = MLPRegressor(random_state=0), np.split(np.arange(3000), CUTS)
+    stream(model, Z, y, chunks)
+    table = np.column_stack([Z, y])[:100]
+    table[0, column] += 10_000 * table[:, column].std()
+    model.partial_fit(form(table[:, :4]), table[:, 4])
+    assert stream(model, Z, y, chunks, passes=1) > 0.9
+
+
+def test_the_scaling_follows_a_spread_that_grows_for_good():
+    model, chunks = MLPRegressor(random_state=0), np.split(np.arange(3000), CUTS)
+    quiet = Z * [1, 1e-3, 1, 1]
+    stream(model, quiet, quiet @ [2, 3, 0, 1] / 100, chunks, passes=1)
+    assert stream(model, Z, Z @ [2, 3, 0, 1], chunks) > 0.95
+
+
+def test_the_optimiser_goes_on_when_a_new_column_comes_alive():
+    """Adam's first step moves every weight by the whole rate. Later ones are mostly shorter."""
+    model = MLPRegressor(max_iter=20, random_state=0).fit(Z * [1, 1, 1, 0], y)
+    before = model.coefs_[1] / y.std()
+    model.partial_fit(Z[:200] * [1, 1, 1, 1e3], y[:200])
+    assert model._weights.checkpoint.x_scaler.scale[0, 3] > 100
+    assert np.median(abs(model.coefs_[1] / y.std() - before)) < 0.7 * model.learning_rate_init
 
 
 def test_a_fit_on_one_row_can_be_continued():

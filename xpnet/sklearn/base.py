@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy.sparse import issparse
 from sklearn import neural_network
-from sklearn.base import BaseEstimator, _fit_context
+from sklearn.base import _fit_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval
@@ -27,7 +27,8 @@ from .lbfgs import Lbfgs
 from .solver import Problem
 from .tally import Columns, Tally, rescale
 from .validation import Validation, hold_out
-from .weights import Weights, with_layers
+from .versions import Versioned
+from .weights import Weights, restart
 
 OUTPUTS = {"logistic": "sigmoid", "softmax": "softmax", "identity": "linear", "exp": "poisson"}
 """The model's name for each `out_activation_`."""
@@ -50,7 +51,7 @@ def _editable(name: str) -> property:
     return property(get, assign, doc="One array for each layer, in raw units. Edits take effect.")
 
 
-class BaseMLP(BaseEstimator, ABC):
+class BaseMLP(Versioned, ABC):
     """A call that fails changes nothing. One that is interrupted keeps its finished epochs."""
 
     _parameter_constraints: ClassVar[dict] = {
@@ -59,6 +60,8 @@ class BaseMLP(BaseEstimator, ABC):
         "dropout": [Interval(Real, 0, 1, closed="left")],
         "standardize": ["boolean"],
     }
+
+    _state_version = 1
 
     # What a call leaves for the next, with its values before the first. They are in `_MEMORY`.
     _weights = Weights()
@@ -226,7 +229,7 @@ class BaseMLP(BaseEstimator, ABC):
                 f"hidden_layer_sizes need {net.sizes}. Fit anew, with warm_start=False."
             )
         if wide and point.dtype != "float64":
-            point = with_layers(replace(point, dtype="float64"), point.host_layers())
+            point = restart(replace(point, dtype="float64"), point.host_layers())
         return point if point.device == device else point.to(device)
 
     def _split(
@@ -247,9 +250,11 @@ class BaseMLP(BaseEstimator, ABC):
         columns = Columns.measure(rows, point) if scaled else None
         tally = before.add(rows.size, rows.total, columns, whole=not stream)
         if self._weights.edited:
-            tally = tally._replace(settled=True)
+            tally = tally._replace(settled=True, edited=True)
+        if scaled:
+            point, tally = rescale(point, before, tally, rows if stream else None)
         self._tally = tally if stream else tally._replace(settled=True)
-        return rescale(point, before, tally) if scaled else point
+        return point
 
     def _engine(self, point: Checkpoint, rows: Rows, stream: bool) -> str:
         """Streams and L-BFGS are never tiny: nobody knows how many steps they will take."""

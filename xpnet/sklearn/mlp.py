@@ -3,8 +3,8 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
-from sklearn import neural_network
+from scipy.sparse import csr_array, csr_matrix, issparse
+from sklearn import get_config, neural_network
 from sklearn.base import ClassifierMixin, RegressorMixin, _fit_context
 from sklearn.utils import assert_all_finite
 from sklearn.utils._param_validation import StrOptions
@@ -109,7 +109,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest class of each row, or for a multilabel model a row of 0 and 1."""
         codes = self._infer(X, "predict")
-        return csr_array(to_host(codes)) if self._sparse_labels else self._labels.decode(codes)
+        if not self._sparse_labels:
+            return self._labels.decode(codes)
+        sparse = csr_array if get_config()["sparse_interface"] == "sparray" else csr_matrix
+        return sparse(to_host(codes))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return probabilities, with a column for each of `classes_`."""

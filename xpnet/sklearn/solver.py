@@ -48,7 +48,8 @@ class Problem(NamedTuple):
         point, idle = self.start, 0.0
         if point.net.output in QUANTITIES and point.y_scaler is None:
             idle = float(np.square(to_host(examples.y), dtype=np.float64).mean())
-        return loss > EXPLOSION * max(idle, self.loss(point, examples), self.l2, 1)
+        squares = sum(np.square(W, dtype=np.float64).sum() for W, _ in point.host_layers())
+        return loss > EXPLOSION * max(idle, self.loss(point, examples), self.l2 * squares, 1)
 
 
 @dataclass

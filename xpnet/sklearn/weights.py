@@ -95,16 +95,14 @@ class Weights:
         elif (net.sizes[0], net.sizes[-1]) != (ends := (point.net.sizes[0], point.net.sizes[-1])):
             raise ValueError(f"coefs_ must have {ends[0]} inputs and {ends[1]} outputs")
         elif net.sizes != point.net.sizes:
-            point = with_layers(replace(point, net=net), from_raw(point, layers))
+            point = restart(replace(point, net=net), from_raw(point, layers))
         else:
             kept = zip(self._agreed["coefs_"], self._agreed["intercepts_"], strict=True)
-            state = dict(point.state)
-            for depth, (new, old, scaled) in enumerate(
-                zip(layers, kept, from_raw(point, layers), strict=True)
-            ):
-                if not (np.array_equal(new[0], old[0]) and np.array_equal(new[1][0], old[1])):
-                    state[f"w{depth}"], state[f"b{depth}"] = (_place(point, a) for a in scaled)
-            point = replace(point, state=state)
+            precise, scaled = point.host_layers(), list(from_raw(point, layers))
+            for depth, ((W, b), (old_W, old_b)) in enumerate(zip(layers, kept, strict=True)):
+                if np.array_equal(W, old_W) and np.array_equal(b[0], old_b):
+                    scaled[depth] = precise[depth]
+            point = with_layers(point, scaled)
         self.checkpoint, self._predictors, self.edited = point, {}, True
         self._agreed = _as_lists([(W.copy(), b.copy()) for W, b in layers])
 
@@ -126,14 +124,15 @@ def from_raw(point: Checkpoint, layers: HostLayers) -> HostLayers:
 
 
 def with_layers(point: Checkpoint, layers: HostLayers) -> Checkpoint:
-    """`point` with other scaled layers, for which an optimiser has to start anew."""
-    arrays = (_place(point, array) for array in flatten(layers))
-    state = dict(zip(point.net.names, arrays, strict=True))
-    return replace(point, state=state, optimizer=None, steps=0)
+    """`point` with other scaled layers, from which its optimiser goes on."""
+    arrays = (np.array(array, point.dtype, order="C") for array in flatten(layers))
+    state = dict(zip(point.net.names, map(point.device.asarray, arrays), strict=True))
+    return replace(point, state={**point.state, **state})
 
 
-def _place(point: Checkpoint, array: np.ndarray) -> Any:
-    return point.device.asarray(np.array(array, point.dtype, order="C"))
+def restart(point: Checkpoint, layers: HostLayers) -> Checkpoint:
+    """`with_layers` for other sizes or another dtype, which need a new optimiser."""
+    return with_layers(replace(point, state={}, optimizer=None, steps=0), layers)
 
 
 def _as_lists(layers: HostLayers) -> dict[str, list[np.ndarray]]:
