@@ -1,6 +1,7 @@
 """`TabularClassifier` and `TabularRegressor` as users call them."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -107,9 +108,17 @@ def test_polars_single_rows_and_pickles_predict_the_same(classifier):
     assert_array_equal(pickle.loads(pickle.dumps(classifier)).predict_proba(X), expected)
 
 
+def test_a_pickle_of_the_first_version_still_predicts():
+    """Never write the file again."""
+    saved = (Path(__file__).parents[1] / "files" / "tabular_version1.pickle").read_bytes()
+    days = pd.to_datetime(["2026-03-19", "2026-07-10"])
+    rows = pd.DataFrame({"size": [7.7, 19.0], "kind": ["k37", "k30"], "day": days})
+    assert_allclose(pickle.loads(saved).predict(rows), [46.446594, 50.309695], rtol=1e-4)
+
+
 def test_a_pickle_of_another_version_is_refused(classifier, monkeypatch):
     saved = pickle.dumps(classifier)
-    monkeypatch.setattr(estimators, "STATE_VERSION", 2)
+    monkeypatch.setattr(estimators.BaseTabular, "_state_version", 2)
     with pytest.raises(ValueError, match="state version 1"):
         pickle.loads(saved)
 

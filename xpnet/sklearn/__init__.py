@@ -1,5 +1,10 @@
 """scikit-learn estimators over xpnet's training loop. They need the `sklearn` extra."""
 
+from importlib.util import find_spec
+
+if not find_spec("sklearn"):
+    raise ImportError('xpnet.sklearn needs scikit-learn: in a clone, run pip install ".[sklearn]"')
+
 from .mlp import MLPClassifier, MLPRegressor
 from .tabular import TabularClassifier, TabularRegressor
 

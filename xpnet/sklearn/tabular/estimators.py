@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, _fit_context
+from sklearn.base import ClassifierMixin, RegressorMixin, _fit_context
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
@@ -16,22 +16,22 @@ from ...errors import check_count
 from ...frames import column_names
 from ...scaling import learn_targets
 from ..labels import Labels
+from ..versions import Versioned
 from .blend import Labelled, fit_blend, mix
 from .columns import Column, split
 from .features import Encoder
 from .members import Plan, default_batch_size, default_epochs, default_members
 
-STATE_VERSION = 1
-"""Raise it when the fitted attributes, or the classes inside them, change their meaning."""
 ENCODED_CLASSES = 8
 """The commonest classes, whose rates describe the levels of a large category."""
 LEAST_PROBABILITY = 1e-7
 """Closer to 0 or 1 than this, float32 outputs are rounding."""
 
 
-class BaseTabular(BaseEstimator, ABC):
+class BaseTabular(Versioned, ABC):
     """A fit that fails or is interrupted changes nothing."""
 
+    _state_version = 1
     _parameter_constraints: ClassVar[dict] = {
         "n_members": [Interval(Integral, 1, None, closed="left"), None],
         "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
@@ -107,17 +107,6 @@ class BaseTabular(BaseEstimator, ABC):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_state_version": STATE_VERSION}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if (version := state.pop("_state_version")) != STATE_VERSION:
-            raise ValueError(
-                f"this {type(self).__name__} was pickled with state version {version}, and this "
-                f"xpnet reads version {STATE_VERSION}. Use the xpnet that saved it, or fit again."
-            )
-        super().__setstate__(state)
 
     def _fit(self, data: tuple, validation: tuple) -> None:
         device, rng = resolve(self.device), check_random_state(self.random_state)
