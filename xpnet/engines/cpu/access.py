@@ -19,6 +19,9 @@ COMBINE: dict[str, Callable[[Value, Value], Value]] = {
 }
 IDENTITY = {"sum": 0.0, "matmul": 0.0, "max": -math.inf}
 
+READ_AHEAD = 128
+"""Bytes of a data row to ask for early. Going down a panel hops from row to row, unpredictably."""
+
 
 class Spot(NamedTuple):
     """Where one vector of a stage starts."""
@@ -62,9 +65,11 @@ class Access:
         """Gather from the data. `index` is a vector of row numbers down a column, else just one."""
         data, type = node.args[0], type_of(node.dtype, self.lanes)
         place = self.plan.geometry.plain(data.shape[1]).at(index, spot.panel, spot.column)
-        return (
-            self.f.parameter(("read", data), PTR).offset(type.element, place).load(type, spot.mask)
-        )
+        pointer = self.f.parameter(("read", data), PTR).offset(type.element, place)
+        size = node.dtype.itemsize
+        if data.shape[1] * size > READ_AHEAD and spot.column * size % 64 == 0:
+            pointer.offset("i8", READ_AHEAD).prefetch()
+        return pointer.load(type, spot.mask)
 
     def row_number(self, take: Node, row: Index) -> Value:
         return self.pointer(("read", take.args[1]), take.args[1], Spot(row)).load(I64)

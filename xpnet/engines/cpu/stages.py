@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from ..fusion import Stage
 from ..graph import BATCH, REDUCTIONS, Node
 from . import elementwise
-from .access import COMBINE, IDENTITY, Access, Spot, across_lanes
+from .access import COMBINE, IDENTITY, READ_AHEAD, Access, Spot, across_lanes
 from .ir import I1, I64, PTR, Function, Index, Module, Value, Variable, type_of
 from .plan import Plan, sums_batch, work
 from .products import Product
@@ -231,8 +231,9 @@ class _Grid(_Writer):
     def _prefetch(self, take: Node) -> None:
         """Ask for the start of every row at once, so that their cache misses overlap."""
         f, size = self.f, take.shape[1] * take.dtype.itemsize
+        head = min(size, READ_AHEAD)
         with f.loop(*self._share(0, -(-take.shape[1] // self.lanes), 1)) as row:
             data = f.parameter(("read", take.args[0]), PTR)
             start = data.offset("i8", self.access.row_number(take, row) * size)
-            for byte in {*range(0, min(size, 256), 64), min(size, 256) - 1}:
+            for byte in sorted({*range(0, head, 64), head - 1}):
                 start.offset("i8", byte).prefetch()
