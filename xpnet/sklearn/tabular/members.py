@@ -177,6 +177,7 @@ class Member(Trainer):
                 activation=point.net.activation,
                 output=point.net.output,
                 device=point.device,
+                dtype=point.dtype,
                 seed=0,
             )
 
