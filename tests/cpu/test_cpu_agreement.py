@@ -10,12 +10,13 @@ import pytest
 from cpu_cases import TARGETS, assert_engines_agree, random_job, results, use
 
 from xpnet.engines.cpu import layout, program, target
+from xpnet.engines.sizes import round_up
 
 
 def guarded(size, at_end):
     """Bytes that begin or end at a page which may not be touched. They read as NaN."""
     page = mmap.PAGESIZE
-    inner = layout.round_up(size, page)
+    inner = round_up(size, page)
     block = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     block.fill(0xFF)
     for start in (0, page + inner):

@@ -52,10 +52,6 @@ class Node:
     value: Any = None
 
     @property
-    def is_vector(self) -> bool:
-        return 1 in self.shape
-
-    @property
     def source(self) -> "Node":
         """The node whose memory this one reads: itself, or what it is the transpose of."""
         return self.args[0] if self.op == "flip" else self

@@ -9,6 +9,7 @@ import numpy as np
 from ...model.types import Array, Arrays, Step
 from .. import threads
 from ..jobs import Feed, Job, Mapper, Outcome, Sweep, scalar_table, signature
+from ..sizes import ceil_div, power_above
 from .driver import STOP
 from .layout import Packed, address
 from .plan import WHOLE_ROWS
@@ -56,7 +57,7 @@ class CpuEngine:
 
 def _capacity(batch_size: int | None) -> int | None:
     """A size that stands for all batch sizes near it, so that they share their code."""
-    return batch_size and min(1 << (batch_size - 1).bit_length(), 16 * WHOLE_ROWS)
+    return batch_size and min(power_above(batch_size), 16 * WHOLE_ROWS)
 
 
 def _run(program: Program, sweeps: tuple[Sweep, ...], job: Job, board: ctypes.Array) -> Outcome:
@@ -67,7 +68,7 @@ def _run(program: Program, sweeps: tuple[Sweep, ...], job: Job, board: ctypes.Ar
     for sweep, plan, (rows, data) in zip(sweeps, program.plans, job.feeds, strict=True):
         size = min(sweep.batch_size or rows, rows)
         words += [rows, size, *map(_checked_address, data.values())]
-        cost += job.epochs * (rows * plan.row_cost + -(-rows // size) * plan.step_cost)
+        cost += job.epochs * (rows * plan.row_cost + ceil_div(rows, size) * plan.step_cost)
     pointers = state.memory.address, address(scalars), address(totals), 0
     program.call(board, *pointers, job.epochs, words, cost, (job, state, scalars, totals))
     finite = state.is_finite()

@@ -13,6 +13,7 @@ import numpy as np
 
 from ..graph import lengths
 from ..jobs import describe
+from ..sizes import round_up
 from .ir import Index
 
 GAP = 192
@@ -63,10 +64,6 @@ class Geometry(NamedTuple):
     def plain(self, columns: int) -> Layout:
         """The layout of a C-contiguous array."""
         return Layout(columns, self.panel)
-
-
-def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
 
 
 def padded(size: int) -> int:

@@ -18,7 +18,8 @@ from typing import NamedTuple
 
 from ..fusion import Stage, fuse
 from ..graph import BATCH, REDUCTIONS, Graph, Node, depth_of, lengths
-from .layout import Geometry, padded, round_up
+from ..sizes import ceil_div, round_up
+from .layout import Geometry, padded
 from .skipping import GROUP_VECTORS
 
 TASK_COST = 30_000
@@ -108,7 +109,7 @@ class Plan:
         """Roughly how many vector instructions `stage` takes on a batch of `rows`."""
         depth = depth_of(stage.product, rows) if stage.product else 0
         (m, n), lanes = lengths(stage.shape, rows), self.geometry.lanes
-        return (work(stage) + depth) * (-(-m // lanes) if n == 1 else m * -(-n // lanes))
+        return (work(stage) + depth) * (ceil_div(m, lanes) if n == 1 else m * ceil_div(n, lanes))
 
     def _tiling(self, stages: list[Stage], batch_size: int | None) -> tuple[bool, int]:
         """Whether to tile, and the capacity.

@@ -3,6 +3,7 @@
 import itertools
 
 from ..graph import BATCH, Node, lengths
+from ..sizes import ceil_div
 from .ir import I64, PTR, VOID, Function, Index, Module, Type, Value, Variable, type_of
 from .layout import Geometry
 
@@ -65,7 +66,7 @@ class Product:
     def height(self, vectors: int) -> int:
         """The rows of a tile: even shares of what fits the registers beside a row of `b`."""
         most, rows = min(8, (self.geometry.registers - 2 - vectors) // vectors), self.a.most_rows
-        return -(-rows // -(-rows // most))
+        return ceil_div(rows, ceil_div(rows, most))
 
     def start_panel(self, panel: Index, vectors: int) -> None:
         f, (element, lanes), self.vectors = self.f, self.vector, vectors

@@ -6,6 +6,7 @@ cache. So `b` is taken in blocks: a group of panels wide, and a few dozen rows d
 """
 
 from ..graph import Node
+from ..sizes import ceil_div
 from .ir import I1, I64, PTR, VOID, Function, Index, Type, Value, Variable, type_of
 from .layout import Geometry, Layout
 from .products import Operand
@@ -22,9 +23,9 @@ class SkippingProduct:
         self.f, self.geometry = f, geometry
         self.a, self.b = (Operand(arg, geometry, capacity) for arg in node.args)
         self.vector = type_of(node.dtype, geometry.lanes)
-        self.all_vectors = -(-node.shape[1] // geometry.lanes)
-        groups = -(-self.all_vectors // GROUP_VECTORS)
-        self.panels = -(-self.all_vectors // (groups * geometry.vectors))
+        self.all_vectors = ceil_div(node.shape[1], geometry.lanes)
+        groups = ceil_div(self.all_vectors, GROUP_VECTORS)
+        self.panels = ceil_div(self.all_vectors, groups * geometry.vectors)
         self.vectors = min(self.panels * geometry.vectors, self.all_vectors)
 
     def group(self, panel: Index) -> tuple[Index, Index]:

@@ -11,9 +11,10 @@ import math
 
 from ..graph import Node
 from ..jobs import Signature
+from ..sizes import ceil_div
 from .plan import BLOCK_WARPS, Kernel, Plan, Program
 from .stages import block, c_type, expression, literal, pointer, write_stage
-from .tiling import WARP, ceil_div
+from .tiling import WARP
 
 COPY_THREADS = 256
 _TEAM = "const unsigned warp = {}warp_in_block(), lane = threadIdx.x % 32;"

@@ -13,10 +13,11 @@ from ...devices import Device
 from ...model.types import Array, Arrays
 from ..graph import Node, depth_of, lengths
 from ..jobs import Job, Outcome, Sweep, scalar_table
+from ..sizes import ceil_div
 from .blas import WORKSPACE_BYTES, Matrix, cublas
 from .kernels import COPY_THREADS, frame_words, kernel_names, result_offsets, write_module
 from .plan import Card, Kernel, Plan, Program
-from .tiling import WARP, ceil_div
+from .tiling import WARP
 
 OPTIONS = ("--std=c++17",)
 

@@ -16,8 +16,9 @@ from typing import NamedTuple
 from ..fusion import Schedule, Stage, fuse
 from ..graph import BATCH, Node, depth_of, lengths
 from ..jobs import Job, Signature, Sweep
+from ..sizes import ceil_div, power_above, round_up
 from ..tracing import trace
-from .tiling import Team, Tiling, ceil_div, level_cycles, power_above, tile
+from .tiling import Team, Tiling, level_cycles, tile
 
 LAUNCH_CYCLES = 3_000
 """What one more kernel adds to a graph, however little it does."""
@@ -236,7 +237,7 @@ def limits_of(sweeps: tuple[Sweep, ...], jobs: Sequence[Job]) -> tuple[int, ...]
         else:
             size = min(sweep.batch_size, rows)
             grain = max(min(8, power_above(size)), power_above(size) // 16)
-            limits.append(ceil_div(size, grain) * grain)
+            limits.append(round_up(size, grain))
     return tuple(limits)
 
 
@@ -275,9 +276,9 @@ def _layout(room: tuple[int, ...], shape: tuple[int, ...], resident: bool) -> tu
     """
     quads = ceil_div(room[1], 4) | (resident and shape[0] != 1)
     pitch = 1 if shape[1] == 1 else 4 * quads
-    return pitch, ceil_div(room[0] * pitch, 4) * 4
+    return pitch, round_up(room[0] * pitch, 4)
 
 
 def _aligned(size: int, resident: bool) -> int:
     grain = 16 if resident else 256
-    return ceil_div(size, grain) * grain
+    return round_up(size, grain)

@@ -6,8 +6,9 @@ import numpy as np
 
 from ..fusion import Stage
 from ..graph import BATCH, REDUCTIONS, Node
+from ..sizes import power_above
 from .plan import Buffer, Plan, Program
-from .tiling import WARP, power_above
+from .tiling import WARP
 
 C_TYPES = {"bool": "bool", "int64": "int64", "float32": "float", "float64": "double"}
 OPERATIONS = {

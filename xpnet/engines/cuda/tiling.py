@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ..fusion import Stage
 from ..graph import REDUCTIONS, Node, depth_of, lengths
+from ..sizes import ceil_div, power_above
 
 WARP = 32
 SLOW = frozenset({"divide", "sqrt", "exp", "log", "log1p", "tanh", "take"})
@@ -67,14 +68,6 @@ def level_cycles(tilings: Sequence[Tiling], team: Team) -> float:
     """The time for stages that run side by side."""
     busy = sum(tiling.cycles * min(tiling.items, team.warps) for tiling in tilings)
     return max(busy / team.warps, *(tiling.cycles for tiling in tilings))
-
-
-def ceil_div(number: int, divisor: int) -> int:
-    return -(-number // divisor)
-
-
-def power_above(number: int) -> int:
-    return 1 << (number - 1).bit_length()
 
 
 def _tilings(stage: Stage, capacity: int, team: Team) -> Iterator[Tiling]:
