@@ -10,7 +10,6 @@ import pytest
 from cuda_cases import examples, moved, shaped, training_job
 
 import xpnet
-from xpnet import engines
 from xpnet.devices import resolve, to_host
 from xpnet.engines.cuda import CudaEngine, trial
 from xpnet.engines.jobs import Feed, Job
@@ -30,18 +29,19 @@ def reference_losses():
     return fit(device="cpu", engine="eager")[1].train_loss
 
 
-@pytest.fixture
-def auto(monkeypatch):
-    """Make engine="auto" compile, however small the job."""
-    select = engines.select
-    monkeypatch.setattr(engines, "AUTO_COMPILES_ON_CUDA", True)
-    monkeypatch.setattr(engines, "select", lambda name, device, *_: select(name, device))
+def test_default_settings_compile_even_the_smallest_job(machine):
+    from xpnet.sklearn import MLPRegressor
 
-
-def test_the_switch_decides_what_auto_means(machine, monkeypatch):
-    for compiles in (False, True):
-        monkeypatch.setattr(engines, "AUTO_COMPILES_ON_CUDA", compiles)
-        assert isinstance(engines.select("auto", resolve("cuda")), CudaEngine) == compiles
+    resolve("cuda")
+    net = xpnet.Network(SIZES, device="cuda", seed=0)
+    assert net.fit(X, Y, epochs=1).engine == "compiled"
+    mlp = MLPRegressor(
+        hidden_layer_sizes=3, max_iter=20, tol=1e9, n_iter_no_change=1, device="cuda"
+    )
+    for call in (net.loss, net.gradients, lambda X, Y: net.forward(X), mlp.fit):
+        machine.log.clear()
+        call(X, Y)
+        assert machine.count("kernel")
 
 
 @pytest.mark.parametrize(
@@ -104,9 +104,10 @@ def test_a_tensor_on_the_card_does_not_pass_through_the_host(machine):
             return x
 
     net = xpnet.Network(SIZES, device="cuda", seed=0)
+    net.forward(x)
     machine.log.clear()
     outputs = net.forward(Tensor())
-    assert (machine.count("copy"), machine.count("read")) == (0, 1)  # whether all was finite
+    assert (machine.count("copy"), machine.count("read")) == (1, 1)  # the frame, and the total
     np.testing.assert_array_equal(outputs.get(), net.forward(X))
 
 
@@ -177,7 +178,7 @@ def no_compiler(source):
 def test_faulty_code_is_refused_and_the_network_is_untouched(machine, fault, message):
     machine.edit_source = fault
     net = xpnet.Network(SIZES, device="cuda", seed=0)
-    before = net.forward(X)
+    before = net.forward(X, engine="eager")
     for _ in range(2):
         with pytest.raises(xpnet.DeviceError, match=message):
             net.fit(X, Y, batch_size=16, engine="compiled")
@@ -187,7 +188,7 @@ def test_faulty_code_is_refused_and_the_network_is_untouched(machine, fault, mes
 
 
 @pytest.mark.parametrize("fault", [wrong_products, no_compiler])
-def test_with_a_fallback_faulty_code_warns_once_and_the_eager_engine_runs(machine, auto, fault):
+def test_with_a_fallback_faulty_code_warns_once_and_the_eager_engine_runs(machine, fault):
     machine.edit_source = fault
     net = xpnet.Network(SIZES, device="cuda", seed=0)
     with pytest.warns(RuntimeWarning, match="The eager engine takes over") as caught:

@@ -7,15 +7,16 @@ from .jobs import Engine
 
 ENGINES = ("auto", "eager", "compiled")
 
-AUTO_COMPILES_ON_CUDA = False
-"""Code that has never run is no default. Turn this on once `pytest -m cuda` passes on a card."""
-
 
 def select(name: str, device: Device, small: bool = False, tf32: bool = False) -> Engine:
-    """The engine called `name` on `device`. "auto" does not compile for a `small` job."""
+    """The engine called `name` on `device`.
+
+    On the CPU, "auto" does not compile for a `small` job. On CUDA it always does, since there the
+    eager engine would have CuPy compile dozens of kernels.
+    """
     check_choice("engine", name, ENGINES)
-    by_default = device.kind == "cpu" or (device.kind == "cuda" and AUTO_COMPILES_ON_CUDA)
-    if name == "eager" or (name == "auto" and (small or not by_default)):
+    by_default = device.kind == "cuda" or (device.kind == "cpu" and not small)
+    if name == "eager" or (name == "auto" and not by_default):
         return EagerEngine(device)
     if device.kind == "cpu":
         from .cpu import CpuEngine

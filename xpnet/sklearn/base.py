@@ -261,7 +261,7 @@ class BaseMLP(Versioned, ABC):
         if stream or self.solver == "lbfgs" or rows.size * point.n_parameters >= TINY_WORK:
             return "auto"
         steps = point.steps + self.max_iter * -(-rows.size // batch_size(self))
-        return "eager" if steps < TINY_STEPS else "auto"
+        return "eager" if steps < TINY_STEPS and point.device.kind == "cpu" else "auto"
 
     def _descent(
         self, problem: Problem, y: np.ndarray, rng: np.random.RandomState | None, stream: bool

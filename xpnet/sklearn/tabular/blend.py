@@ -203,8 +203,9 @@ def _errors(parts: Sequence[Part], member: int, rows: Labelled) -> np.ndarray:
     """A row for each part: the weighted errors of that member's outputs."""
     inputs = rows.x.inputs()
     x = {ramps: inputs.select(ramps) for ramps in (False, True)}
+    engine = "eager" if parts[0].networks[0].device == "cpu" else "auto"
     outputs = np.array(
-        [part.networks[member].forward(x[part.kind.ramps], engine="eager") for part in parts], float
+        [part.networks[member].forward(x[part.kind.ramps], engine=engine) for part in parts], float
     )
     errors = outputs - (rows.y if outputs.shape[2] == 1 else rows.y == np.arange(outputs.shape[2]))
     if rows.weight is not None:
