@@ -64,12 +64,11 @@ class Predictor:
         for start, block in table.blocks(
             device, max(table.shape[1], self.checkpoint.net.sizes[-1])
         ):
-            part = self._checked(table, block, start)
-            with device.active():
-                part = origin.asarray(finish(part) if finish else part)
-            if part.shape[0] == rows:
-                return part
+            part = origin.asarray(self._checked(table, block, start))
             with origin.active():
+                part = finish(part) if finish else part
+                if part.shape[0] == rows:
+                    return part
                 if start == 0:
                     shape = (rows, *part.shape[1:])
                     result = origin.xp.empty(shape, dtype=part.dtype, device=part.device)

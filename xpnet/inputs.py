@@ -1,4 +1,4 @@
-"""What users pass to a network, checked against it and placed on its device."""
+"""What users pass to a network, checked against it."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -37,6 +37,12 @@ class Examples(NamedTuple):
         """Whether `x` is `SparseRows`, which come scaled and need the eager engine."""
         return isinstance(self.x, SparseRows)
 
+    def to(self, device: Device) -> "Examples":
+        """The same dense data set on `device`."""
+        arrays = {"x": self.x, "y": self.y, "weight": self.weight, "order": self.order}
+        moved = {name: device.asarray(a) for name, a in arrays.items() if a is not None}
+        return self._replace(**moved)
+
     def feed(self, constants: Arrays) -> Feed:
         if self.sparse:
             constants = {k: a for k, a in constants.items() if not k.startswith("x.")}
@@ -66,14 +72,16 @@ def read_examples(
     prefix: str = "",
     binary: bool = False,
 ) -> Examples:
-    """Check a data set and upload it.
+    """Check a data set. One that comes from the host stays there, until `Examples.to` moves it.
 
+    Checking and measuring it on a card would have CuPy compile a kernel for each operation.
     `prefix` goes before its parts' names in errors. `binary` allows no label between 0 and 1.
     """
     inputs, targets = read_inputs(checkpoint, X, f"{prefix}X"), Table(y, f"{prefix}y")
     _check_length(inputs, targets)
     targets.align(checkpoint.y_columns)
-    x, y = inputs.matrix(checkpoint.device), targets.matrix(checkpoint.device)
+    device = CPU if inputs.origin == CPU else checkpoint.device
+    x, y = inputs.matrix(device), targets.matrix(device)
     inputs.check_finite(x)
     targets.check_finite(y)
     if binary and (found := find(y, lambda block: (block != 0) & (block != 1))):
@@ -81,7 +89,7 @@ def read_examples(
         raise ValueError(f"{targets.name} has {found[2]:g} at row {found[0]}, not 0 or 1.{cure}")
     _check_targets(checkpoint, targets, y)
     if weight is not None:
-        weight = _read_weights(checkpoint, Table(weight, f"{prefix}sample_weight"), inputs)
+        weight = _read_weights(checkpoint, Table(weight, f"{prefix}sample_weight"), inputs, device)
     y_columns = targets.columns if targets.shape[1] > 1 else None
     return Examples(x, y, weight, None, inputs.columns, y_columns, inputs.origin)
 
@@ -135,7 +143,7 @@ def _check_length(inputs: Table, other: Table) -> None:
 
 
 def _check_targets(checkpoint: Checkpoint, table: Table, y: Array) -> None:
-    xp, output, outputs = checkpoint.device.xp, checkpoint.net.output, checkpoint.net.sizes[-1]
+    xp, output, outputs = device_of(y).xp, checkpoint.net.output, checkpoint.net.sizes[-1]
     codes = output == "softmax" and table.shape[1] == 1
     if table.shape[1] != outputs and not codes:
         raise ValueError(
@@ -172,11 +180,11 @@ def _check_targets(checkpoint: Checkpoint, table: Table, y: Array) -> None:
             )
 
 
-def _read_weights(checkpoint: Checkpoint, table: Table, inputs: Table) -> Array:
+def _read_weights(checkpoint: Checkpoint, table: Table, inputs: Table, device: Device) -> Array:
     _check_length(inputs, table)
     if table.shape[1] != 1:
         raise ValueError(f"{table.name} must hold one number a row, but has shape {table.shape}")
-    device, xp = checkpoint.device, checkpoint.device.xp
+    xp = device.xp
     weight = table.matrix(device)
     table.check_finite(weight)
     if found := find(weight, lambda block: block < 0):

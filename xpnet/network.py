@@ -163,12 +163,12 @@ class Network:
     def loss(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the loss, summed over each row's outputs and averaged over the rows."""
         point = self._checkpoint
-        return inference.loss(point, read_examples(point, X, y, sample_weight))
+        return inference.loss(point, read_examples(point, X, y, sample_weight).to(point.device))
 
     def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> list[tuple[Array, Array]]:
         """Return `(dW, db)` for each layer: the derivatives of `loss` by `weights`."""
         point = self._checkpoint
-        examples = read_examples(point, X, y, sample_weight)
+        examples = read_examples(point, X, y, sample_weight).to(point.device)
         place = examples.origin.asarray
         return [(place(dW), place(db[0])) for dW, db in inference.gradients(point, examples)]
 
@@ -306,6 +306,7 @@ def run_fit(
         options = replace(options, epochs=max(options.epochs, -(-LEAST_STEPS // steps)))
     if options.standardize:
         points = calibrate(points, examples)
+    examples, held_out = examples.to(reader.device), held_out and held_out.to(reader.device)
 
     trainers, shared = [], next((constants(point) for point in points if point.blank), None)
     for network, point, optimizer in zip(networks, points, optimizers, strict=True):

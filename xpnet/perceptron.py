@@ -84,7 +84,7 @@ class Perceptron:
         A second call carries on from the first.
         """
         epochs, runner = check_count("epochs", epochs), engines.select(engine, self.device)
-        examples = read_examples(self._checkpoint, X, y, binary=True)
+        examples = read_examples(self._checkpoint, X, y, binary=True).to(self.device)
         sweeps, feeds = (Sweep(learn, batch_size=1),), (examples.feed({}),)
         columns = self._checkpoint.x_columns or examples.x_columns
         mistakes = []
