@@ -114,8 +114,8 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Predict:
-    """The outputs, in raw units. The total is zero unless an input or a logit is not finite."""
+class Logits:
+    """The last layer's values. The total is zero unless an input or a logit is not finite."""
 
     net: Architecture
 
@@ -124,8 +124,19 @@ class Predict:
     ) -> Result:
         x = standardize(xp, batch.take(data["x"]), data, "x", state["w0"].dtype)
         _, z = forward(xp, self.net.layers(state), ACTIVATIONS[self.net.activation], x)
-        output = in_raw_units(xp, OUTPUTS[self.net.output].value(xp, z), data)
+        output = self.finish(xp, z, data)
         return Result(_sum(xp, x - x) + _sum(xp, z - z), output=output)
+
+    def finish(self, xp: Namespace, z: Array, data: Arrays) -> Array:
+        return z
+
+
+@dataclass(frozen=True)
+class Predict(Logits):
+    """The outputs, in raw units."""
+
+    def finish(self, xp: Namespace, z: Array, data: Arrays) -> Array:
+        return in_raw_units(xp, OUTPUTS[self.net.output].value(xp, z), data)
 
 
 @dataclass(frozen=True)
