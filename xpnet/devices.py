@@ -144,6 +144,8 @@ def to_host(array: Array) -> np.ndarray:
     device = device_of(array)
     if device.kind == "cpu":
         return np.asarray(array)
+    if device.kind == "torch":  # which may be on a card, require a gradient or be bfloat16
+        return (array.float() if array.dtype == device.xp.bfloat16 else array).numpy(force=True)
     with device.active():  # CuPy would read on the stream of whichever card is current
         return array.get() if device.kind == "cuda" else np.from_dlpack(array)
 

@@ -20,7 +20,7 @@ class PandasFrame:
         """The place and values of each column whose dtype does not promise real numbers."""
         for place, dtype in enumerate(self.dtypes):
             if dtype.kind not in "biuf":
-                yield place, self.frame.iloc[:, place].to_numpy()
+                yield place, to_numpy(self.frame.iloc[:, place])
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         part = self.frame if rows == slice(0, self.shape[0]) else self.frame.iloc[rows]
@@ -40,7 +40,7 @@ class PolarsFrame:
     def doubtful_columns(self) -> Iterator[tuple[int, np.ndarray]]:
         for place, dtype in enumerate(() if self.plain else self.frame.dtypes):
             if not (dtype.is_numeric() or dtype == self.polars.Boolean):
-                yield place, self.frame[:, place].to_numpy()
+                yield place, to_numpy(self.frame[:, place])
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         part = self.frame[rows]
@@ -58,7 +58,7 @@ def library(data: Any) -> str:
 @functools.lru_cache(maxsize=64)
 def _library(cls: type) -> str:
     packages = [base.__module__.partition(".")[0] for base in cls.__mro__]
-    return next((name for name in packages if name in (*FRAMES, "cudf")), "")
+    return next((name for name in packages if name in (*FRAMES, "cudf", "pyarrow")), "")
 
 
 def column_names(data: Any) -> tuple[str, ...] | None:
@@ -68,3 +68,37 @@ def column_names(data: Any) -> tuple[str, ...] | None:
             names = getattr(data, attribute)
             return tuple(map(str, names.tolist() if hasattr(names, "tolist") else names))
     return None
+
+
+def to_numpy(column: Any) -> np.ndarray:
+    """A pandas, polars, Arrow or cuDF column, with NaN, None or NA for each missing value.
+
+    Without missing values, integers and booleans stay such, even from a nullable or a categorical
+    column. Types that NumPy lacks come as Python objects.
+    """
+    source = library(column)
+    if source == "cudf":
+        return to_numpy(column.to_pandas())
+    if source == "pandas" and hasattr(column.dtype, "pyarrow_dtype"):
+        return to_numpy(sys.modules["pyarrow"].array(column))
+    if source == "pyarrow":
+        if sys.modules["pyarrow"].types.is_primitive(column.type):
+            return column.to_numpy(zero_copy_only=False)
+        # Arrow's own conversion turns the nulls of a chunked dictionary into one of its values.
+        return np.fromiter(column.to_pylist(), object)
+    if source == "polars" and str(column.dtype) in ("Int128", "UInt128"):
+        return np.fromiter(column.to_list(), object)
+    return np.asarray(column)
+
+
+def columns_of(frame: Any) -> list[Any]:
+    """The columns of a pandas, polars, Arrow or cuDF table."""
+    if library(frame) == "cudf":
+        frame = frame.to_pandas()
+    if library(frame) == "pandas":
+        return [column for _, column in frame.items()]
+    return frame.get_columns() if library(frame) == "polars" else frame.columns
+
+
+def is_arrow_table(data: Any) -> bool:
+    return _library(data.__class__) == "pyarrow" and hasattr(data, "column_names")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from .devices import CPU, Device, device_of, to_host
-from .frames import FRAMES, column_names, library
+from .frames import FRAMES, column_names, columns_of, is_arrow_table, library, to_numpy
 from .model.types import Array
 
 BLOCK = 2**20
@@ -183,12 +183,44 @@ def find(matrix: Array, test: Any) -> tuple[int, int, float] | None:
     return None
 
 
+def host_array(data: Any, name: str) -> np.ndarray:
+    """A list, or any library's array, column or table, as a NumPy array of whatever it holds."""
+    if is_arrow_table(data) or (library(data) and len(getattr(data, "shape", ())) == 2):
+        return np.column_stack([to_numpy(column) for column in columns_of(data)])
+    if library(data):
+        return to_numpy(data)
+    refuse_masked(data, name)
+    if is_foreign(data):
+        return to_host(data)
+    try:
+        return np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"the rows of {name} differ in length ({error})") from error
+
+
+def is_foreign(data: object) -> bool:
+    """Whether `data` is an array of CuPy, PyTorch, JAX or another namespace that is not NumPy."""
+    if isinstance(data, np.ndarray | np.generic | list | tuple):
+        return False
+    from array_api_compat import is_array_api_obj
+
+    return is_array_api_obj(data) and hasattr(data, "__dlpack__")
+
+
+def refuse_masked(data: Any, name: str) -> None:
+    """Raise if `data`, or a row in a list, has a masked value. NumPy would use what it hides."""
+    data = _join_rows(data)
+    if hasattr(data, "mask") and np.ma.is_masked(data):
+        place = tuple(map(int, np.argwhere(np.ma.getmaskarray(data))[0]))
+        raise ValueError(f"{name} has a masked value at {place}; fill it or drop its row")
+
+
 def _join_rows(data: Any) -> Any:
     """Keep the names or masks of a list's rows, which NumPy would drop."""
     if isinstance(data, list | tuple) and data:
         if library(data[0]) == "pandas" and data[0].ndim == 1:
             return sys.modules["pandas"].DataFrame(list(data))
-        if any(kind.__name__ == "MaskedArray" for kind in set(map(type, data))):
+        if any(kind.__name__ in ("MaskedArray", "MaskedConstant") for kind in set(map(type, data))):
             return np.ma.stack(data)
     return data
 
@@ -218,13 +250,7 @@ def _as_array(data: Any, name: str) -> Array:
 
 
 def _as_host_array(data: Any, name: str) -> np.ndarray:
-    if hasattr(data, "mask") and np.ma.is_masked(data):
-        place = tuple(map(int, np.argwhere(np.ma.getmaskarray(data))[0]))
-        raise ValueError(f"{name} has a masked value at {place}; fill it or drop its row")
-    try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise ValueError(f"the rows of {name} differ in length ({error})") from error
+    array = host_array(data, name)
     if array.dtype != object:
         return array
     if array.ndim == 0:

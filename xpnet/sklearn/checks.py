@@ -3,6 +3,8 @@
 It takes longer than predicting a few rows, or than training on a small chunk.
 """
 
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from ..devices import resolve, to_host
 from ..frames import FRAMES, column_names, library
-from ..tables import BLOCK, Table, is_plain
+from ..tables import BLOCK, Table, host_array, is_plain
 
 DTYPES = (np.float64, np.float32)
 
@@ -56,6 +58,49 @@ def check_rows(
             allow_all_zero_weights=stream,
         )
     return X, y, weight
+
+
+def host_values(values: Any, name: str) -> Any:
+    """Bring a target or the rows' weights to the host, as a NumPy array of the same shape.
+
+    They may be a list, or an array, a column or a frame of any library, on any device. Booleans
+    and integers stay such, also if they were nullable, categorical or Python objects. None and
+    sparse matrices are returned as they are.
+
+    Raises
+    ------
+    ValueError
+        If a value is masked or missing. NaN among floats is left to scikit-learn's own checks,
+        since programs look for their words.
+    """
+    if values is None or issparse(values):
+        return values
+    array = values if type(values) is np.ndarray else host_array(values, name)
+    if array.dtype.kind in "SU" and isinstance(values, list | tuple):
+        _refuse_missing(np.array(values, object), name)  # NumPy has turned NaN into "nan"
+    if array.dtype.kind not in "OT" or not array.ndim:
+        return array
+    array = array.astype(object, copy=False)
+    kinds = _refuse_missing(array, name)
+    if not all(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds):
+        return array
+    numbers = np.array(array.tolist())
+    return numbers.astype(np.float64) if numbers.dtype == object else numbers
+
+
+def _refuse_missing(objects: np.ndarray, name: str) -> set[type]:
+    """Raise for None, NaN, NaT or NA. Return the types of `objects`."""
+    kinds = set(map(type, objects.flat))
+    if kinds <= {str, bytes, int, bool}:
+        return kinds
+    for place, value in np.ndenumerate(objects):
+        absent = value is None or type(value).__name__ in ("NAType", "NaTType")
+        if absent or (isinstance(value, Real | Decimal) and value != value):
+            raise ValueError(
+                f"Input {name} contains NaN or another missing value at row {place[0]}; "
+                "fill it or drop its row"
+            )
+    return kinds
 
 
 def _recognise(model: Any, X: Any) -> Any:
