@@ -30,12 +30,21 @@ BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
 INPUTS = frozenset({"state", "data"})
 REDUCTIONS = frozenset({"sum", "max"})
 COMPARISONS = frozenset({"less", "less_equal", "equal"})
-ELEMENTWISE = COMPARISONS | {
-    *("add", "subtract", "multiply", "divide", "negative", "abs", "maximum", "minimum"),
-    *("sqrt", "exp", "log", "log1p", "tanh", "pow", "where", "astype"),
+FLOATING = frozenset(
+    {"divide", "sqrt", "pow", "exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "atan"}
+    | {"floor", "fmod", "copysign", "nextafter"}
+)
+"""Operations on floats. All but `divide` are C's functions of the same names."""
+ELEMENTWISE = {
+    *COMPARISONS,
+    *FLOATING,
+    *("add", "subtract", "multiply", "negative", "abs", "maximum", "minimum", "where", "astype"),
     *("bitwise_and", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
 }
-"""Operands share a dtype, except in `astype` and `where`'s condition. `pow` is for scalars."""
+"""Operands share a dtype, except in `astype` and `where`'s condition.
+
+`divide` also takes integers with a positive divisor, and then rounds towards zero.
+"""
 
 
 @dataclass(eq=False, slots=True)

@@ -1,13 +1,30 @@
-"""An array API namespace that records operations instead of doing them."""
+"""An array API namespace that records operations instead of doing them.
 
-from collections.abc import Callable
+Whatever it accepts means what it does in NumPy, and the rest raises `NotImplementedError`. This
+file records the graph's own operations. `formulas` and `axes` build other functions from them.
+"""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..model.types import Batch
-from .graph import BATCH, BOOL, COMPARISONS, ELEMENTWISE, FLOAT, INT, Graph, Node
+from . import axes, formulas
+from .graph import BATCH, BOOL, COMPARISONS, ELEMENTWISE, FLOAT, FLOATING, INT, Graph, Node
 from .jobs import Signature, Sweep
+from .traced import Traced, refuse
+
+DTYPES = (BOOL, INT, np.dtype(np.float32), FLOAT)
+
+_ZEROS = {dtype: dtype.type(0).item() for dtype in DTYPES}
+"""A Python number of each kind, to stand for a traced one in NumPy's rules of promotion."""
+_ON_BOOLEANS = {"add": "logical_or", "maximum": "logical_or"}
+_ON_BOOLEANS |= {"multiply": "logical_and", "minimum": "logical_and"}
+"""What NumPy means by arithmetic on two booleans."""
 
 
 def trace(sweep: Sweep, signature: Signature, index: int) -> Graph:
@@ -31,140 +48,114 @@ def trace(sweep: Sweep, signature: Signature, index: int) -> Graph:
     return Graph(total.node, changes, None if output is None else output.node)
 
 
-def _operator(op: str, swap: bool = False) -> Callable[..., Any]:
-    def method(self: "Traced", *others: Any) -> "Traced":
-        return self.xp.apply(op, *((*others, self) if swap else (self, *others)))
-
-    return method
-
-
-def _operators(op: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    return _operator(op), _operator(op, swap=True)
-
-
-class Traced:
-    """Stands for an array, or with shape () for a Python number."""
-
-    device = None
-
-    def __init__(self, xp: "Tracer", node: Node) -> None:
-        self.xp, self.node, self.shape, self.dtype = xp, node, node.shape, node.dtype
-
-    __add__, __radd__ = _operators("add")
-    __sub__, __rsub__ = _operators("subtract")
-    __mul__, __rmul__ = _operators("multiply")
-    __truediv__, __rtruediv__ = _operators("divide")
-    __and__, __rand__ = _operators("bitwise_and")
-    __xor__, __rxor__ = _operators("bitwise_xor")
-    __lshift__, __rlshift__ = _operators("bitwise_left_shift")
-    __rshift__, __rrshift__ = _operators("bitwise_right_shift")
-    __lt__, __gt__ = _operators("less")
-    __le__, __ge__ = _operators("less_equal")
-    __eq__ = _operator("equal")
-    __neg__ = _operator("negative")
-
-    def __pow__(self, exponent: Any) -> "Traced":
-        if isinstance(exponent, float) and exponent == 0.5:
-            return self.xp.apply("sqrt", self)
-        if self.shape:
-            raise NotImplementedError("the compiled engines raise only scalars to a power")
-        return self.xp.apply("pow", self, exponent)
-
-    def __matmul__(self, other: "Traced") -> "Traced":
-        return self.xp.matmul(self, other)
-
-    def __getitem__(self, key: object) -> "Traced":
-        if key != (slice(None), 0) or self.shape[1] != 1:
-            raise NotImplementedError("the compiled engines index only a column, as [:, 0]")
-        return self
-
-    def __bool__(self) -> bool:
-        raise TypeError("a traced value is not known yet, so a step cannot branch on it")
-
-    @property
-    def mT(self) -> "Traced":
-        if self.node.op == "flip":
-            return Traced(self.xp, self.node.source)
-        if self.shape == (1, 1):
-            return self
-        return self.xp.record("flip", (self,), self.shape[::-1], self.dtype)
-
-
 class Tracer:
-    """The namespace. Each name in `graph.ELEMENTWISE` is one of its functions."""
+    """The namespace."""
 
-    float32, float64, int64, bool = np.dtype(np.float32), FLOAT, INT, BOOL
+    bool, int64, float32, float64 = DTYPES
+    e, inf, nan, pi, newaxis = math.e, math.inf, math.nan, math.pi, None
+    finfo, iinfo = np.finfo, np.iinfo
 
     def __init__(self) -> None:
         self._nodes: dict[tuple, Node] = {}
 
-    def __getattr__(self, op: str) -> Callable[..., Traced]:
-        if op not in ELEMENTWISE:
-            raise NotImplementedError(f"the compiled engines have no xp.{op}")
-        return lambda *args: self.apply(op, *args)
+    def __getattr__(self, name: str) -> Callable[..., Traced]:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if function := formulas.FUNCTIONS.get(name) or axes.FUNCTIONS.get(name):
+            return functools.partial(self._call, name, function)
+        if name not in ELEMENTWISE:
+            refuse(f"xp.{name}")
+        return functools.partial(self._call, name, lambda xp, *args: self.apply(name, *args))
+
+    @functools.cached_property
+    def rows(self) -> Traced:
+        """The number of rows in the batch."""
+        return self.record("cursor", (), (), INT, "size")
 
     def record(
-        self, op: str, args: tuple[Traced, ...], shape: tuple, dtype: np.dtype, value: Any = None
+        self,
+        op: str,
+        args: Sequence[Traced],
+        shape: tuple,
+        dtype: np.dtype,
+        value: Any = None,
+        ndim: int | None = None,
     ) -> Traced:
+        """Add a node to the graph, unless it has an equal one."""
         key = (op, tuple(arg.node for arg in args), shape, dtype)
         fresh = Node(len(self._nodes), *key, value)
-        return Traced(self, self._nodes.setdefault((*key, value), fresh))
+        exact = repr(value)  # which, unlike the value, tells 0.0 from -0.0
+        return Traced(self, self._nodes.setdefault((*key, exact), fresh), ndim)
 
     def apply(self, op: str, *args: Any) -> Traced:
-        operands = self._promote(args, floating=op == "divide")
-        dtype = BOOL if op in COMPARISONS else operands[0].dtype
-        return self.record(op, operands, _broadcast(operands), dtype)
+        """One of `graph.ELEMENTWISE`, with NumPy's rules for dtypes."""
+        operands = self.promote(args, floating=op in FLOATING)
+        dtype = operands[0].dtype
+        if dtype == BOOL and op in _ON_BOOLEANS:
+            return getattr(self, _ON_BOOLEANS[op])(*operands)
+        if dtype == BOOL and op not in ("equal", "bitwise_and", "bitwise_xor"):
+            if op in ("subtract", "negative"):
+                raise TypeError(f"xp.{op} does not take booleans; convert them with xp.astype")
+            return self.apply(op, *(self.astype(operand, INT) for operand in operands))
+        if dtype.kind == "f" and op.startswith("bitwise"):
+            raise TypeError(f"xp.{op} takes booleans or integers, not {dtype}")
+        return self.combine(op, operands, BOOL if op in COMPARISONS else dtype)
 
-    def where(self, condition: Traced, *choices: Any) -> Traced:
-        operands = (condition, *self._promote(choices))
-        return self.record("where", operands, _broadcast(operands), operands[1].dtype)
+    def combine(self, op: str, operands: Sequence[Traced], dtype: np.dtype) -> Traced:
+        """Record an elementwise operation on operands that have the dtypes it needs."""
+        ndim = max(operand.ndim for operand in operands)
+        if ndim == 2 or any(x.ndim == 1 and x.node.shape[1] != 1 for x in operands):
+            operands = [axes.as_row(self, x) if x.is_column else x for x in operands]
+        for operand in operands:
+            axes.refuse_transposed(operand)
+        return self.record(op, operands, _broadcast(operands), dtype, ndim=ndim)
 
-    def astype(self, x: Any, dtype: np.dtype, copy: object = True) -> Traced:
+    def promote(self, args: Sequence[Any], floating: object = False) -> list[Traced]:
+        """Cast to one dtype, perhaps a `floating` one. Numbers take on an array's precision."""
+        args = [self._operand(arg) for arg in args]
+        arrays = [arg.dtype for arg in args if isinstance(arg, Traced) and arg.node.shape]
+        numbers = [_ZEROS[arg.dtype] if isinstance(arg, Traced) else arg for arg in args]
+        dtype = np.result_type(*arrays, *numbers, *([0.0] if floating else []))
+        return [self.astype(arg, dtype) for arg in args]
+
+    def where(self, condition: Any, yes: Any, no: Any) -> Traced:
+        operands = [self.astype(condition, BOOL), *self.promote((yes, no))]
+        return self.combine("where", operands, operands[1].dtype)
+
+    def astype(self, x: Any, dtype: Any, *, copy: object = True, device: None = None) -> Traced:
+        x, dtype = self._operand(x), np.dtype(dtype)
+        if dtype not in DTYPES:
+            refuse(f"arrays of {dtype}")
         if not isinstance(x, Traced):
             return self.record("const", (), (), dtype, dtype.type(x).item())
-        return x if x.dtype == dtype else self.record("astype", (x,), x.shape, dtype)
+        return x if x.dtype == dtype else self.combine("astype", (x,), dtype)
 
-    def arange(self, stop: int, dtype: np.dtype, device: None) -> Traced:
-        return self.astype(self.record("iota", (), (1, stop), INT, 1), dtype)
+    def take(self, x: Traced, indices: Any, *, axis: int | None = None) -> Traced:
+        of_data = isinstance(x, Traced) and x.node.op == "data" and axis == 0
+        if not (of_data and isinstance(indices, Traced) and indices.node.shape == (BATCH, 1)):
+            refuse("xp.take, except for rows of the data")
+        return self.record("take", (x, indices), (BATCH, x.node.shape[1]), x.dtype)
 
-    def take(self, x: Traced, indices: Traced, axis: int) -> Traced:
-        if x.node.op != "data" or axis != 0:
-            raise NotImplementedError("the compiled engines take only rows of the data")
-        return self.record("take", (x, indices), (indices.shape[0], x.shape[1]), x.dtype)
+    def _operand(self, x: Any) -> Any:
+        """A traced value, or a Python number."""
+        if isinstance(x, Traced) or type(x) in (float, int):
+            return x
+        return self.asarray(x) if np.ndim(x) else np.asarray(x).item()
 
-    def sum(self, x: Traced, axis: int, keepdims: object = True) -> Traced:
-        return self._reduce("sum", x, axis)
-
-    def max(self, x: Traced, axis: int, keepdims: object = True) -> Traced:
-        return self._reduce("max", x, axis)
-
-    def matmul(self, a: Traced, b: Traced) -> Traced:
-        """A product with a size of 1 becomes a broadcast or a sum, which fuse better."""
-        (m, k), n = a.shape, b.shape[1]
-        if k == 1:
-            return a * b
-        if n == 1:
-            return self.sum(a.mT * b, 0).mT if a.node.op == "flip" else self.sum(a * b.mT, 1)
-        if m == 1:
-            return (b.mT @ a.mT).mT
-        return self.record("matmul", (a, b), (m, n), a.dtype)
-
-    def _reduce(self, op: str, x: Traced, axis: int) -> Traced:
-        shape = (1, x.shape[1]) if axis == 0 else (x.shape[0], 1)
-        return x if shape == x.shape else self.record(op, (x,), shape, x.dtype, axis)
-
-    def _promote(self, args: tuple, floating: object = False) -> tuple[Traced, ...]:
-        """Cast to one dtype. As with Python's numbers, a scalar takes on an array's."""
-        dtypes = [a.dtype for a in args if isinstance(a, Traced) and a.shape]
-        if not dtypes:
-            dtypes = [a.dtype if isinstance(a, Traced) else np.dtype(type(a)) for a in args]
-            dtypes += [FLOAT] if floating else []
-        return tuple(self.astype(arg, np.result_type(*dtypes)) for arg in args)
+    def _call(self, name: str, function: Callable[..., Traced], /, *args: Any, **named: Any) -> Any:
+        try:
+            return function(self, *args, **named)
+        except TypeError:
+            try:
+                inspect.signature(function).bind(self, *args, **named)
+            except TypeError as error:
+                refuse(f"this call of xp.{name} ({error})")
+            raise
 
 
-def _broadcast(operands: tuple[Traced, ...]) -> tuple[int, ...]:
-    shapes = [operand.shape for operand in operands if operand.shape]
+def _broadcast(operands: Sequence[Traced]) -> tuple[int, ...]:
+    shapes = [operand.node.shape for operand in operands if operand.node.shape]
     lengths = [set(axis) - {1} or {1} for axis in zip(*shapes, strict=True)]
     if any(len(choices) > 1 for choices in lengths):
-        raise ValueError(f"shapes {shapes} do not broadcast")
+        raise ValueError(f"shapes {[operand.shape for operand in operands]} do not broadcast")
     return tuple(choices.pop() for choices in lengths)

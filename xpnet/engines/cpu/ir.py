@@ -74,7 +74,7 @@ class Value:
     __add__, __radd__ = _operators("add", "fadd contract")
     __sub__, __rsub__ = _operators("sub", "fsub contract")
     __mul__, __rmul__ = _operators("mul", "fmul contract")
-    __truediv__, __rtruediv__ = _operators("", "fdiv")
+    __truediv__, __rtruediv__ = _operators("sdiv", "fdiv")
     __lt__, __gt__ = _operators("icmp slt", "fcmp olt")
     __le__, __ge__ = _operators("icmp sle", "fcmp ole")
     __floordiv__, __mod__ = _operator("udiv"), _operator("urem")
@@ -223,9 +223,11 @@ class Function:
         self.do(f"br label %{label}\n{label}:")
 
     @contextlib.contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
+    def when(self, condition: Value, rarely: bool = False) -> Iterator[None]:
+        """`if condition`. A body that runs `rarely` costs the code around it no registers."""
         inside, after = self.fresh("b"), self.fresh("b")
-        self.do(f"br {condition}, label %{inside}, label %{after}\n{inside}:")
+        odds = ', !prof !{!"branch_weights", i32 1, i32 1000}' if rarely else ""
+        self.do(f"br {condition}, label %{inside}, label %{after}{odds}\n{inside}:")
         yield
         self.label(after)
 

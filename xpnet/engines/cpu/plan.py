@@ -40,6 +40,7 @@ SKIP_DEPTH, SKIP_VECTORS = 48, 8
 """The least inner size, and vectors in a row, of a product that skips zeros."""
 
 _SLOW = {"exp": 14, "tanh": 20, "log": 20, "log1p": 26, "sqrt": 8, "divide": 5, "take": 4}
+_SLOW |= {"expm1": 18, "sin": 28, "cos": 28, "atan": 28, "fmod": 14, "pow": 90}
 
 
 class Buffer(NamedTuple):
