@@ -1,4 +1,7 @@
-"""Column scaling: learning it, and folding it into weights so that users see raw units."""
+"""Column scaling: the moments that it is learnt from, and folding it into weights.
+
+`survey.py` has the policy that turns moments into a scaling.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -13,10 +16,9 @@ HostLayers = list[tuple[np.ndarray, np.ndarray]]
 
 CHUNK = 2**16
 """Elements handled at once on the host, few enough to stay in cache."""
-RARE = 0.25
-"""The share of rows below which a column that is otherwise zero is scaled by its other values."""
 FAR_OUT = 1000
-"""Squared deviations from the mean at which a row is a poor origin. None of fewer rows can be."""
+"""The squared deviations from the mean beyond which sums about a row lose digits. A row of a
+table that has no more rows than this cannot lie so far out."""
 
 
 class Scaler(NamedTuple):
@@ -48,18 +50,6 @@ class Moments(NamedTuple):
         variance = (1 - share) * (self.deviation**2 + share * gap**2) + share * other.deviation**2
         return Moments(self.mean + share * gap, np.sqrt(variance))
 
-    def for_inputs(self, nonzero: np.ndarray, narrow: bool) -> Scaler:
-        """Scale by the deviation, but for two kinds of column.
-
-        One that varies only by rounding (float32's if `narrow`) is scaled by its size. One that is
-        `nonzero` in few rows is scaled by its values there: with its tiny deviation, a rare word or
-        category would drown out the common ones.
-        """
-        size = np.abs(self.mean)
-        constant = self.deviation <= (2e-7 if narrow else 1e-10) * size
-        spread = self.deviation / np.sqrt(np.minimum(nonzero / RARE + 1e-30, 1))
-        return Scaler(self.mean, np.where(constant, np.maximum(size, 1), spread))
-
     def for_targets(self) -> Scaler:
         """A constant target gets a tiny scale, so it is predicted from the start."""
         varies = self.deviation > 1e-14 * np.abs(self.mean)
@@ -68,11 +58,6 @@ class Moments(NamedTuple):
 
 def _flat_scale(mean: np.ndarray) -> np.ndarray:
     return np.where(mean == 0, 1e-10, 1e-10 * np.abs(mean))
-
-
-def learn_inputs(x: Array, weight: Array | None) -> Scaler:
-    narrow = x.dtype == device_of(x).xp.float32
-    return moments(x, weight, "X").for_inputs(nonzero_share(x, weight), narrow)
 
 
 def learn_targets(y: Array, weight: Array | None) -> Scaler:
@@ -108,7 +93,7 @@ def _dense_moments(array: Array, weight: Array | None) -> tuple[np.ndarray, np.n
     device = device_of(array)
     xp, harmless = device.xp, weight is None and array.shape[0] <= FAR_OUT
     with device.active():
-        row = 0 if weight is None else int(xp.argmax(weight))
+        row = 0 if weight is None else int(to_host(weight).argmax())
         origin = xp.asarray(array[row : row + 1, ...], dtype=xp.float64)
         for _ in range(3):
             parts = (_sums(rows - origin, share) for rows, share in _chunks(device, array, weight))
@@ -150,6 +135,7 @@ def _chunks(device: Device, array: Array, weight: Array | None) -> Iterator[tupl
     if weight is None:
         equal = xp.full((1, size), 1 / rows, dtype=xp.float64, device=array.device)
     else:
+        weight = device.asarray(weight)
         total = xp.sum(weight, dtype=xp.float64)
     for start in range(0, rows, size):
         stop = min(start + size, rows)
@@ -159,8 +145,26 @@ def _chunks(device: Device, array: Array, weight: Array | None) -> Iterator[tupl
             yield array[start:stop, ...], xp.astype(weight[start:stop, ...], xp.float64).mT / total
 
 
-def raw_weights(layers: HostLayers, x: Scaler | None, y: Scaler | None) -> HostLayers:
-    """Layers that compute from and to raw units what `layers` compute between scaled ones."""
+def largest_sum(array: Array, scaler: Scaler) -> float:
+    """The largest size that the sum of a dense row's scaled values has.
+
+    One far value shows in it, and it costs a fraction of what `moments` do.
+    """
+    device = device_of(array)
+    with device.active(), np.errstate(all="ignore"):
+        xp, gain = device.xp, 1 / scaler.scale.T
+        origin, gain = (scaler.centre @ gain).item(), xp.astype(device.asarray(gain), array.dtype)
+        sums = (rows @ gain for rows, _ in _chunks(device, array, None))
+        return max(float(xp.max(xp.abs(part - origin))) for part in sums)
+
+
+def raw_weights(
+    layers: HostLayers, x: Scaler | None, y: Scaler | None, exponential: bool = False
+) -> HostLayers:
+    """Layers that compute from and to raw units what `layers` compute between scaled ones.
+
+    If the output is the `exponential` of the last layer, the target's scale becomes a bias.
+    """
     if x is None and y is None:
         return layers
     layers = [(W.astype(np.float64), b.astype(np.float64)) for W, b in layers]
@@ -169,17 +173,23 @@ def raw_weights(layers: HostLayers, x: Scaler | None, y: Scaler | None) -> HostL
         layers[0] = W / x.scale.T, b - (x.centre / x.scale) @ W
     if y is not None:
         W, b = layers[-1]
-        layers[-1] = W * y.scale, b * y.scale + y.centre
+        layers[-1] = (
+            (W, b + np.log(y.scale)) if exponential else (W * y.scale, b * y.scale + y.centre)
+        )
     return layers
 
 
-def scaled_weights(layers: HostLayers, x: Scaler | None, y: Scaler | None) -> HostLayers:
+def scaled_weights(
+    layers: HostLayers, x: Scaler | None, y: Scaler | None, exponential: bool = False
+) -> HostLayers:
     """The inverse of `raw_weights`."""
-    inverses = (s and Scaler(-s.centre / s.scale, 1 / s.scale) for s in (x, y))
-    return raw_weights(layers, *inverses)
+    x, y = (s and Scaler(-s.centre / s.scale, 1 / s.scale) for s in (x, y))
+    return raw_weights(layers, x, y, exponential)
 
 
-def raw_gradients(gradients: HostLayers, x: Scaler | None, y: Scaler | None) -> HostLayers:
+def raw_gradients(
+    gradients: HostLayers, x: Scaler | None, y: Scaler | None, exponential: bool = False
+) -> HostLayers:
     """Turn derivatives by the scaled layers into derivatives by `raw_weights`."""
     if x is None and y is None:
         return gradients
@@ -187,7 +197,7 @@ def raw_gradients(gradients: HostLayers, x: Scaler | None, y: Scaler | None) -> 
     if x is not None:
         dW, db = gradients[0]
         gradients[0] = dW * x.scale.T + x.centre.T * db, db
-    if y is not None:
+    if y is not None and not exponential:
         dW, db = gradients[-1]
         gradients[-1] = dW / y.scale, db / y.scale
     return gradients

@@ -17,15 +17,16 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from ..checkpoint import Checkpoint, architecture
-from ..devices import Device, device_of, resolve
+from ..devices import Device, resolve
 from ..model.steps import Architecture
+from ..survey import is_narrow, survey
 from . import draws
 from .checks import check_inputs, check_rows, explain
 from .data import Rows, place_inputs
 from .descent import Course, Descent, batch_size
 from .lbfgs import Lbfgs
 from .solver import Problem
-from .tally import Columns, Tally, rescale
+from .tally import Tally, rescale
 from .validation import Validation, hold_out
 from .versions import Versioned
 from .weights import Weights, restart
@@ -161,7 +162,7 @@ class BaseMLP(Versioned, ABC):
         sizes = (X.shape[1], *self._hidden_sizes(), self.n_outputs_)
         net = architecture(sizes, self._activation, OUTPUTS[self.out_activation_])
         rng = check_random_state(self.random_state) if fresh else None
-        point = self._start(net, "float32" if _is_narrow(X) else "float64", rng)
+        point = self._start(net, "float32" if is_narrow(X) else "float64", rng)
 
         rows = Rows(place_inputs(X, point.device), self._encode(y, "y"), weight)
         held = self._read_validation(point.device, *validation) if validation else None
@@ -174,7 +175,9 @@ class BaseMLP(Versioned, ABC):
             held = self._weigh(held, learn=False)
         elif self.early_stopping and not stream and self.solver != "lbfgs":
             rows, held = self._split(rows, point, rng)
-        point = self._count_in(rows, point, fresh, stream)
+        point, rows = self._count_in(rows, point, fresh, stream)
+        if not rows.total:
+            return None
 
         mean_weight = self._tally.mean_weight
         problem = Problem(
@@ -242,19 +245,28 @@ class BaseMLP(Versioned, ABC):
         else:
             rng = draws.resume(self._split_state)
         kept, held = hold_out(point.net.output, rows.y, rows.weight, self.validation_fraction, rng)
-        return rows._replace(visited=kept), rows.take(held, point.device)
+        return rows._replace(visited=kept), rows.take(held)
 
-    def _count_in(self, rows: Rows, point: Checkpoint, fresh: bool, stream: bool) -> Checkpoint:
-        """Add the rows to the tally, and let the scaling follow it."""
+    def _count_in(
+        self, rows: Rows, point: Checkpoint, fresh: bool, stream: bool
+    ) -> tuple[Checkpoint, Rows]:
+        """Add the rows to the tally, and let the scaling follow it. Leave wrecking rows out."""
         before, scaled = self._tally, self.standardize if fresh else point.x_scaler is not None
-        columns = Columns.measure(rows, point) if scaled else None
-        tally = before.add(rows.size, rows.total, columns, whole=not stream)
+        adam = self.solver == "adam"
+        if not scaled:
+            tally = before.add(rows, None, whole=not stream)
+        elif stream:
+            tally, rows = before.add_chunk(rows, point, adam)
+        else:
+            found = survey(rows.x, rows.y, rows.shares(), point.net.output, adam)
+            rows = rows.without(found.left_out)
+            tally = before.add(rows, found.columns, whole=True)._replace(window=None)
         if self._weights.edited:
             tally = tally._replace(settled=True, edited=True)
-        if scaled:
-            point, tally = rescale(point, before, tally, rows if stream else None)
+        if scaled and rows.total:
+            point = rescale(point, before, tally, is_narrow(rows.x))
         self._tally = tally if stream else tally._replace(settled=True)
-        return point
+        return point, rows
 
     def _engine(self, point: Checkpoint, rows: Rows, stream: bool) -> str:
         """Streams and L-BFGS are never tiny: nobody knows how many steps they will take."""
@@ -325,10 +337,6 @@ class BaseMLP(Versioned, ABC):
         if type(result) is np.ndarray and result.dtype.kind == "f":
             return result.astype(_result_type(point, X), copy=False)
         return result
-
-
-def _is_narrow(X: Any) -> bool:
-    return X.dtype == (np if issparse(X) else device_of(X).xp).float32
 
 
 def _result_type(point: Checkpoint, X: Any) -> type:

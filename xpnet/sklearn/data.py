@@ -9,11 +9,12 @@ from ..checkpoint import Checkpoint
 from ..devices import CPU, Device
 from ..engines.sparse import SparseRows
 from ..inputs import Examples
+from ..survey import take_rows
 from ..tables import Table, is_plain
 
 
 class Rows(NamedTuple):
-    """A data set. `x` is dense and on the device, or a CSR matrix; the rest is on the host."""
+    """A data set on the host. Only a dense `x` that came from a device is on the model's."""
 
     x: Any
     y: np.ndarray
@@ -42,14 +43,16 @@ class Rows(NamedTuple):
         shares[self.visited, 0] = 1 if self.weight is None else self.weight[self.visited]
         return shares
 
-    def take(self, rows: np.ndarray, device: Device) -> "Rows":
+    def without(self, rows: np.ndarray) -> "Rows":
+        """The same data set, in which `rows` no longer count."""
+        if not len(rows):
+            return self
+        visited = np.arange(len(self.y)) if self.visited is None else self.visited
+        return self._replace(visited=visited[~np.isin(visited, rows)])
+
+    def take(self, rows: np.ndarray) -> "Rows":
         """A copy of some rows."""
-        with device.active():
-            x = (
-                self.x[rows]
-                if issparse(self.x)
-                else device.xp.take(self.x, device.asarray(rows), axis=0)
-            )
+        x = take_rows(self.x, rows)
         sample_weight, weight = (
             w if w is None else w[rows] for w in (self.sample_weight, self.weight)
         )
@@ -59,6 +62,8 @@ class Rows(NamedTuple):
         x, place = self.x, point.device.asarray
         if issparse(x):
             x = SparseRows.scaled(x, point.dtype, *(point.x_scaler or (None, None)))
+        else:
+            x = place(x)
         weight = self.weight
         if weight is None and mean_weight != 1:
             weight = np.ones(len(self.y))
@@ -69,9 +74,15 @@ class Rows(NamedTuple):
 
 
 def place_inputs(X: Any, device: Device) -> Any:
-    """Put a dense matrix on the device. A sparse one stays, with its duplicates added up."""
+    """`X` as engines read it, a sparse one with its duplicates added up.
+
+    What is on the host stays there until it has been measured, for which a card compiles kernels.
+    """
+    if is_plain(X):
+        return X
     if not issparse(X):
-        return X if device == CPU and is_plain(X) else Table(X, "X").matrix(device)
+        table = Table(X, "X")
+        return table.matrix(CPU if table.origin == CPU else device)
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()

@@ -1,56 +1,42 @@
 """What is known of all rows seen so far, so that a chunk is scaled and weighed as part of them."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy import sparse
 
 from ..checkpoint import Checkpoint
 from ..devices import to_host
-from ..model.outputs import QUANTITIES
-from ..scaling import RARE, Moments, Scaler, moments, nonzero_share
+from ..scaling import Moments, Scaler
+from ..survey import Columns, measure, survey
 from .data import Rows
 from .weights import from_raw, to_raw, with_layers
 
 NEAR, FAR = 0.2, 1.0
 """Errors of a scaler's centre or scale, in deviations."""
-MANY_ROWS = 1000
-"""Enough to know a column's usual spread."""
-STRAY = 10
-"""Deviations from the mean beyond which a value is unlike those."""
+SURPRISE = 3
+"""How many times a column's scale a chunk may lie from its centre, without a close look."""
+WINDOW = 64
+"""Enough rows to tell a stray from the rest. A smaller chunk is judged with those before it."""
 
 
-class Columns(NamedTuple):
-    """What the scalers are made from. Of the targets, only amounts are scaled."""
+class Window(NamedTuple):
+    """The last rows of a stream."""
 
-    x: Moments
-    nonzero: np.ndarray
-    y: Moments | None
+    x: np.ndarray | sparse.csr_array
+    y: np.ndarray
+    weight: np.ndarray
 
     @classmethod
-    def measure(cls, rows: Rows, point: Checkpoint) -> "Columns":
-        shares = rows.shares()
-        placed = None if shares is None else point.device.asarray(shares)
-        y = moments(rows.y, shares, "y") if point.net.output in QUANTITIES else None
-        return cls(moments(rows.x, placed, "X"), nonzero_share(rows.x, placed), y)
-
-    def merge(self, other: "Columns", share: float) -> "Columns":
-        nonzero = self.nonzero + share * (other.nonzero - self.nonzero)
-        y = self.y and other.y and self.y.merge(other.y, share)
-        return Columns(self.x.merge(other.x, share), nonzero, y)
-
-    def temper(self, later: "Columns", chunk: Rows) -> "Columns":
-        """`later`, with little weight for outliers, at whose scale the other rows would vanish."""
-        y = self.y and later.y and _temper(self.y, later.y, chunk.y)
-        return Columns(_temper(self.x, later.x, chunk.x, self.nonzero > RARE), later.nonzero, y)
-
-    def scalers(self, point: Checkpoint) -> tuple[Scaler, Scaler | None]:
-        """Counts cannot be centred, so they are divided by their mean."""
-        x = self.x.for_inputs(self.nonzero, narrow=point.dtype == "float32")
-        if self.y and point.net.output == "poisson":
-            return x, Scaler(np.zeros_like(self.y.mean), np.where(self.y.mean > 0, self.y.mean, 1))
-        return x, self.y and self.y.for_targets()
+    def of(cls, rows: Rows, earlier: "Window | None") -> "Window":
+        """`rows`, after as many `earlier` ones as make up `WINDOW`."""
+        x = rows.x if sparse.issparse(rows.x) else to_host(rows.x)
+        weight = np.ones(len(rows.y)) if rows.weight is None else rows.weight
+        if earlier is None:
+            return cls(x.copy(), rows.y.copy(), weight.copy())
+        parts = zip(earlier, (x, rows.y, weight), strict=True)
+        return cls(*(_join(old[-WINDOW:], new) for old, new in parts))
 
 
 class Tally(NamedTuple):
@@ -63,47 +49,88 @@ class Tally(NamedTuple):
     """Whether the weights came from `fit` or from the user, so that their meaning must be kept."""
     edited: bool = False
     """Whether the user has ever changed them."""
+    stretch: float = 1.0
+    """The deviation that the scaled target has."""
+    window: Window | None = None
 
     @property
     def mean_weight(self) -> float:
         return self.weight / self.rows
 
-    def add(self, rows: int, weight: float, columns: Columns | None, whole: bool) -> "Tally":
+    def add(self, rows: Rows, columns: Columns | None, whole: bool) -> "Tally":
         """Count some rows in. A `whole` data set has weights in a unit of its own."""
-        total = weight + (self.rows * weight / rows if whole else self.weight)
+        count, weight = rows.size, rows.total
+        total = weight + (self.rows * weight / count if whole else self.weight)
         if self.columns and columns:
             columns = self.columns.merge(columns, weight / total)
-        return Tally(self.rows + rows, total, columns, self.settled, self.edited)
+        return self._replace(rows=self.rows + count, weight=total, columns=columns)
+
+    def add_chunk(self, rows: Rows, point: Checkpoint, adam: bool) -> tuple["Tally", Rows]:
+        """Count a chunk in by the policy of `survey`. Return it without the rows to leave out."""
+        output, count = point.net.output, len(rows.y)
+        window = Window.of(rows, self.window) if count < WINDOW else None
+        tally = self._replace(window=window)
+        complete = window is not None and len(window.y) == self.rows + count
+        if point.x_scaler is not None and not complete:
+            plain = measure(rows.x, rows.y, rows.shares(), output)
+            if not self._is_surprised(plain, point.x_scaler):
+                return tally.add(rows, plain, whole=False), rows
+        if window is None:
+            columns, left_out, _ = survey(rows.x, rows.y, rows.shares(), output, adam)
+        else:
+            columns, left_out, _ = survey(window.x, window.y, window.weight[:, None], output, adam)
+            left_out = left_out - (len(window.y) - count)
+        rows = rows.without(left_out)
+        if not rows.total:
+            return tally, rows
+        if complete:  # nothing has been seen but the window, so what was known of it is void
+            tally = tally._replace(columns=None)
+        return tally.add(rows, columns, whole=False), rows
+
+    def scalers(self, point: Checkpoint, narrow: bool) -> tuple[Scaler, Scaler | None]:
+        assert self.columns is not None
+        y = self.columns.y_scaler(point.net.output)
+        if y and self.stretch != 1:
+            y = Scaler(y.centre, y.scale / self.stretch)
+        return self.columns.x_scaler(narrow), y
+
+    def _is_surprised(self, chunk: Columns, x: Scaler) -> bool:
+        y = self.columns and self.columns.y
+        return _is_far(chunk.x, *x) or bool(y and chunk.y and _is_far(chunk.y, *y))
 
 
-def rescale(
-    point: Checkpoint, before: Tally, after: Tally, chunk: Rows | None
-) -> tuple[Checkpoint, Tally]:
-    """`point` with scalers that suit `after`, and `after` without the outliers of a `chunk`.
+def rescale(point: Checkpoint, before: Tally, after: Tally, narrow: bool) -> Checkpoint:
+    """`point` with scalers that suit `after`. `narrow` says whether the inputs are float32.
 
     Weights that a stream is still forming stay as they are, and the scalers are dragged along
     under them: to keep their function would be to keep the accident of the first chunk. Settled
     weights are rewritten to compute the same function, and only if a scaler is far off.
     """
-    assert after.columns is not None
-    x, y = after.columns.scalers(point)
+    x, y = after.scalers(point, narrow)
     if point.x_scaler is None or before.columns is None:
-        return replace(point, x_scaler=x, y_scaler=y), after
+        return replace(point, x_scaler=x, y_scaler=y)
     pairs = [(point.x_scaler, x), *([(point.y_scaler, y)] if point.y_scaler and y else [])]
     if not any(_is_off(*pair, FAR if after.settled else NEAR).any() for pair in pairs):
-        return point, after
-    if chunk and before.rows >= MANY_ROWS:
-        after = after._replace(columns=before.columns.temper(after.columns, chunk))
-        return rescale(point, before, after, None)
+        return point
     if not after.settled:
         x, *rest = (_drag(*pair) for pair in pairs)
-        return replace(point, x_scaler=x, y_scaler=rest[0] if rest else None), after
+        return replace(point, x_scaler=x, y_scaler=rest[0] if rest else None)
     if not after.edited:
         centre, scale = point.x_scaler
         untrained = before.columns.x.deviation <= 1e-6 * scale  # a constant's weights are random
         point = replace(point, x_scaler=Scaler(centre, np.where(untrained, x.scale, scale)))
     layers, point = to_raw(point), replace(point, x_scaler=x, y_scaler=y)
-    return with_layers(point, from_raw(point, layers)), after
+    return with_layers(point, from_raw(point, layers))
+
+
+def _join(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    if sparse.issparse(old) or sparse.issparse(new):
+        return sparse.vstack([sparse.csr_array(old), sparse.csr_array(new)], "csr")
+    return np.concatenate([old, new])
+
+
+def _is_far(chunk: Moments, centre: np.ndarray, scale: np.ndarray) -> bool:
+    return bool((np.hypot(chunk.mean - centre, chunk.deviation) > SURPRISE * scale).any())
 
 
 def _is_off(used: Scaler, right: Scaler, error: float) -> np.ndarray:
@@ -117,14 +144,3 @@ def _drag(used: Scaler, right: Scaler) -> Scaler:
     centre = np.clip(used.centre, right.centre - room, right.centre + room)
     scale = np.clip(used.scale, right.scale - room, right.scale + room)
     return Scaler(np.where(far, right.centre, centre), np.where(far, right.scale, scale))
-
-
-def _temper(old: Moments, new: Moments, chunk: Any, common: np.ndarray | bool = True) -> Moments:
-    """Let a deviation grow only a little where a row or two of `chunk` would triple it."""
-    wild = common & (new.deviation > 3 * old.deviation) & (old.deviation > 0)
-    if not wild.any():
-        return new
-    values = chunk[:, wild[0]].toarray() if issparse(chunk) else to_host(chunk)[:, wild[0]]
-    strays = np.sum(abs(values - old.mean[wild]) > STRAY * old.deviation[wild], axis=0)
-    wild[wild] = (strays > 0) & (strays <= 1 + len(values) // 100)
-    return Moments(*np.where(wild, (old.mean, (1 + NEAR) * old.deviation), new))

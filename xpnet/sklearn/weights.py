@@ -108,19 +108,14 @@ class Weights:
 
 
 def to_raw(point: Checkpoint) -> HostLayers:
-    """The layers with the scaling folded in. Under an exponential, a factor becomes a bias."""
-    if point.net.output != "poisson" or point.y_scaler is None:
-        return raw_weights(point.host_layers(), point.x_scaler, point.y_scaler)
-    *hidden, (W, b) = raw_weights(point.host_layers(), point.x_scaler, None)
-    return [*hidden, (W, b + np.log(point.y_scaler.scale))]
+    """The layers with the scaling folded in."""
+    counts = point.net.output == "poisson"
+    return raw_weights(point.host_layers(), point.x_scaler, point.y_scaler, counts)
 
 
 def from_raw(point: Checkpoint, layers: HostLayers) -> HostLayers:
     """The inverse of `to_raw`, for any layers."""
-    if point.net.output != "poisson" or point.y_scaler is None:
-        return scaled_weights(layers, point.x_scaler, point.y_scaler)
-    *hidden, (W, b) = scaled_weights(layers, point.x_scaler, None)
-    return [*hidden, (W, b - np.log(point.y_scaler.scale))]
+    return scaled_weights(layers, point.x_scaler, point.y_scaler, point.net.output == "poisson")
 
 
 def with_layers(point: Checkpoint, layers: HostLayers) -> Checkpoint:

@@ -1,0 +1,99 @@
+"""Finding the bulk of a column whose deviation is set by a few far values.
+
+Those are of two kinds. Strays lie beyond a wide gap: codes for "missing" such as -999, or slips of
+the keyboard. A heavy tail thins out with no gap, as incomes do. All arrays are on the host.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+SAMPLE = 1024
+"""The rows from which quantiles are taken."""
+FEWEST = 8
+"""With fewer values away from the median, a column has no bulk to compare far values with."""
+TAME = 3
+"""The most that a column's deviation may exceed its median distance. A normal column has 1.5."""
+GAP = 10
+"""How many times farther from the median than all of the bulk a stray lies, at least."""
+MOST_STRAYS, MOST_CODES = 0.1, 3
+"""Beyond a gap, more than this share of rows is a second cluster, unless it has so few values."""
+NORMAL_QUARTILE = 1.15
+"""The distance from the median, in deviations, within which three normal values of four lie."""
+TAIL = 20
+"""The most spreads from the median at which the farthest twentieth of a heavy tail may begin."""
+
+
+class Bulk(NamedTuple):
+    """One column without its strays."""
+
+    mean: float
+    deviation: float
+    median: float
+    spread: float
+    """The deviation that it would have without a heavy tail."""
+    strays: np.ndarray
+    """The strays' row numbers."""
+    distances: np.ndarray
+    """Each stray's distance from the median."""
+    farthest: float
+    """The greatest distance from the median, in strays and bulk alike."""
+
+
+def sample_rows(rows: int, size: int = SAMPLE) -> np.ndarray:
+    """Up to `size` row numbers. Steps of the golden ratio fall in with no period of the data."""
+    if rows <= size:
+        return np.arange(rows)
+    return (np.arange(size) * 0.6180339887498949 % 1 * rows).astype(np.int64)
+
+
+def find_bulk(
+    values: np.ndarray, weight: np.ndarray, deviation: float, rounding: float
+) -> Bulk | None:
+    """The bulk of a column with that `deviation`, or None if the deviation describes it well.
+
+    Rows of zero `weight` are ignored. Values that differ by less than `rounding` count as equal.
+    Values at the median do not count as spread, so a column of mostly zeros is judged by the rest.
+    """
+    counted = np.flatnonzero(weight)
+    sample = counted[sample_rows(len(counted))]
+    (median,) = _quantiles(values[sample], weight[sample], 0.5)
+    distance = np.abs(values - median)
+    moved = sample[distance[sample] > max(rounding, 1e-15 * abs(median))]
+    if len(moved) < FEWEST:
+        return None
+    (usual,) = _quantiles(distance[moved], weight[moved], 0.5)
+    thinning = np.sqrt(weight[moved].sum() / weight[sample].sum())
+    if deviation <= TAME * usual * thinning:
+        return None
+
+    edge = _edge(distance[counted], usual)
+    far = distance[counted] > edge
+    strays, kept, moved = counted[far], counted[~far], moved[distance[moved] <= edge]
+    mean = np.average(values[kept], weights=weight[kept])
+    variance = np.average((values[kept] - mean) ** 2, weights=weight[kept])
+    quartile, tail = _quantiles(distance[moved], weight[moved], 0.75, 0.95)
+    spread = thinning * max(quartile / NORMAL_QUARTILE, tail / TAIL)
+    farthest = distance[counted].max()
+    return Bulk(mean, np.sqrt(variance), median, spread, strays, distance[strays], farthest)
+
+
+def _edge(distance: np.ndarray, usual: float) -> float:
+    """The last distance before the gap that sets strays apart, or infinity if there is none.
+
+    The farther a tail has already come, the wider the gaps that it has by chance.
+    """
+    outer = np.sort(distance[distance >= usual])
+    widths = outer[1:] / outer[:-1]
+    for gap in np.flatnonzero(widths > np.maximum(GAP, outer[:-1] / usual)):
+        beyond = outer[gap + 1 :]
+        if len(beyond) <= MOST_STRAYS * len(distance) or len(np.unique(beyond)) <= MOST_CODES:
+            return outer[gap]
+    return np.inf
+
+
+def _quantiles(values: np.ndarray, weight: np.ndarray, *shares: float) -> list[float]:
+    """As `np.quantile` with weights gives them, in a tenth of its time on short columns."""
+    order = values.argsort()
+    totals = weight[order].cumsum()
+    return values[order[totals.searchsorted(np.multiply(shares, totals[-1]))]].tolist()

@@ -1,0 +1,268 @@
+"""The scaling policy: from training rows to each column's centre and scale.
+
+`Network`, the MLP estimators and their streams all scale by it. A well-behaved column gets its
+mean and deviation. Only one that looks suspect is brought to the host and looked at closely.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .devices import device_of, to_host
+from .model.outputs import QUANTITIES
+from .model.types import Array
+from .outliers import FEWEST, GAP, Bulk, find_bulk, sample_rows
+from .scaling import Moments, Scaler, largest_sum, moments, nonzero_share
+
+RARE = 0.25
+"""The share of rows below which a column that is otherwise zero is scaled by its other values."""
+HEAVY = 2
+"""How many times its spread a column's deviation must be, for its tail to count as heavy."""
+REACH = {
+    ("classes", True): 1e6,
+    ("classes", False): 1e3,
+    ("amounts", True): 3e3,
+    ("amounts", False): 30,
+}
+"""The largest scaled input that training bears, by the target and by whether Adam trains. A far
+row's squared error grows without bound, and only Adam's steps do not grow with the gradient."""
+OUT_OF_REACH = 10
+"""How many times beyond that a stray must be, for its row to be left out of training."""
+FEW_STRAYS, MOST_LEFT_OUT = 0.02, 0.1
+"""The shares of the rows that may be left out: for one column's sake, and for all columns'."""
+EVIDENCE = 4
+"""The standard errors by which a relation between inputs and target must stand out from chance."""
+PROBE = 64
+"""The rows from which a column is first judged."""
+
+
+class Columns(NamedTuple):
+    """What the scalers are made from. Of the targets, only amounts are scaled."""
+
+    x: Moments
+    nonzero: np.ndarray
+    y: Moments | None
+    telling: np.ndarray | bool = False
+    """Which inputs tell something of the target, although they vary as little as rounding does."""
+
+    def merge(self, other: "Columns", share: float) -> "Columns":
+        """The columns of both sets of rows, of whose weight `other` has `share`."""
+        nonzero = self.nonzero + share * (other.nonzero - self.nonzero)
+        y = self.y and other.y and self.y.merge(other.y, share)
+        return Columns(self.x.merge(other.x, share), nonzero, y, self.telling | other.telling)
+
+    def x_scaler(self, narrow: bool) -> Scaler:
+        """Scale by the deviation, but for two kinds of column.
+
+        One that varies only by rounding (float32's if `narrow`) is scaled by its size. One that is
+        nonzero in few rows is scaled by its values there: with its tiny deviation, a rare word or
+        category would drown out the common ones.
+        """
+        mean, deviation = self.x
+        varies = (deviation > _rounding(self.x, narrow)) | self.telling
+        spread = deviation / np.sqrt(np.minimum(self.nonzero / RARE + 1e-30, 1))
+        return Scaler(mean, np.where(varies, spread, np.maximum(np.abs(mean), 1)))
+
+    def y_scaler(self, output: str) -> Scaler | None:
+        """Counts cannot be centred, so they are divided by their mean."""
+        if self.y and output == "poisson":
+            return Scaler(np.zeros_like(self.y.mean), np.where(self.y.mean > 0, self.y.mean, 1))
+        return self.y and self.y.for_targets()
+
+
+class Survey(NamedTuple):
+    columns: Columns
+    left_out: np.ndarray
+    """The numbers of the rows that would wreck training. They have had no say in `columns`."""
+    stray: np.ndarray
+    """The numbers of the rows that have an input far from those of all but a few others."""
+
+
+def measure(x: Array, y: Array, weight: Array | None, output: str) -> Columns:
+    """The plain moments. `x` is dense or CSR, and `weight` is a column or None."""
+    target = moments(y, weight, "y") if output in QUANTITIES else None
+    return Columns(moments(x, weight, "X"), nonzero_share(x, weight), target)
+
+
+def survey(x: Array, y: Array, weight: Array | None, output: str, adam: bool) -> Survey:
+    """Measure the training rows so that no far value sets a column's scale."""
+    amounts, rows, reach = output in QUANTITIES, _Rows(x, y, weight, output), _reach(output, adam)
+    left_out = rows.left_out(OUT_OF_REACH * reach)
+    if len(left_out):
+        kept = rows.weights.copy()
+        kept[left_out] = 0
+        rows = _Rows(x, y, kept[:, None], output)
+    mean, deviation = (array.copy() for array in rows.plain.x)
+    for column, bulk in rows.bulks.items():
+        mean[0, column], spread = _centre_and_spread(bulk, amounts)
+        deviation[0, column] = max(spread, bulk.farthest / reach)
+    columns = rows.plain._replace(x=Moments(mean, deviation), telling=rows.telling())
+    stray = _union([bulk.strays for bulk in rows.bulks.values() if rows.are_few(bulk.strays)])
+    return Survey(columns, left_out, stray)
+
+
+def may_have_strays(
+    x: Array, y: Array, scalers: tuple[Scaler, Scaler | None], output: str, adam: bool
+) -> bool:
+    """A quick test of dense rows under a known scaling. If it fails, `survey` leaves none out."""
+    limits = _reach(output, adam), GAP
+    checks = zip((x, y), scalers, limits, strict=True)
+    return not all(largest_sum(a, scaler) < limit for a, scaler, limit in checks if scaler)
+
+
+def is_narrow(x: Array) -> bool:
+    """Whether a dense or sparse matrix is float32."""
+    return x.dtype == (np if _is_sparse(x) else device_of(x).xp).float32
+
+
+def _reach(output: str, adam: bool) -> float:
+    return REACH["amounts" if output in QUANTITIES else "classes", adam]
+
+
+def _centre_and_spread(bulk: Bulk, amounts: bool) -> tuple[float, float]:
+    """An amount may grow with a heavy tail, so for it the tail keeps half of its say."""
+    if bulk.deviation <= HEAVY * bulk.spread:
+        return bulk.mean, bulk.deviation
+    return bulk.median, np.sqrt(bulk.deviation * bulk.spread) if amounts else bulk.spread
+
+
+def _rounding(x: Moments, narrow: bool) -> np.ndarray:
+    """For each column, the deviation that rounding errors alone could have given it."""
+    size = np.abs(x.mean)
+    # A sum of shares may have been worked out in float32, whatever it is stored in.
+    sums = np.minimum(1e-6 * size, 1e-6)
+    return np.maximum(np.maximum((2e-7 if narrow else 1e-15) * size, sums), _residue(x, narrow))
+
+
+def _residue(x: Moments, narrow: bool) -> float:
+    """What may be left when a table's larger numbers cancel, as in a total less its parts."""
+    largest = float((np.abs(x.mean) + x.deviation).max())
+    return min(1e-6 * largest, 5e-7) if narrow else min(1e-13 * largest, 1e-10)
+
+
+class _Rows:
+    """A data set, with its plain moments and the bulks of those inputs that they misdescribe."""
+
+    def __init__(self, x: Array, y: Array, weight: Array | None, output: str) -> None:
+        self.x, self.y, self.plain = x, y, measure(x, y, weight, output)
+        rows = x.shape[0]
+        self.weights = np.broadcast_to(1.0, rows) if weight is None else _column(weight, 0)
+        self.counted = None if weight is None else np.flatnonzero(self.weights)
+        self.size = rows if self.counted is None else len(self.counted)
+        self.bulks = self._bulks(x, self.plain.x, self.plain.nonzero)
+
+    def are_few(self, rows: np.ndarray) -> bool:
+        return 0 < len(rows) <= 1 + FEW_STRAYS * self.size
+
+    def left_out(self, reach: float) -> np.ndarray:
+        """Rows with a stray target, or a stray input beyond `reach`, that nothing explains."""
+        found = []
+        for bulk in self.bulks.values():
+            far = bulk.strays[bulk.distances > reach * bulk.deviation]
+            if self.are_few(far) and not self._targets_explain(far):
+                found.append(far)
+        if y := self.plain.y:
+            bulks = self._bulks(self.y, y, None)
+            strays = (bulk.strays for bulk in bulks.values() if self.are_few(bulk.strays))
+            found += [rows for rows in strays if not self._inputs_explain(rows)]
+        rows = _union(found)
+        return rows if len(rows) <= 1 + MOST_LEFT_OUT * self.size else rows[:0]
+
+    def telling(self) -> np.ndarray | bool:
+        """Which inputs vary no more than rounding does, and yet are correlated with a target."""
+        mean, deviation = self.plain.x
+        faint = (deviation > 0) & (deviation <= _rounding(self.plain.x, is_narrow(self.x)))
+        if not faint.any():
+            return False
+        rows, columns = self._sample(), np.flatnonzero(faint)
+        x, y = (
+            _dense(take_rows(self.x, rows)[:, columns]) - mean[:, columns],
+            take_rows(self.y, rows),
+        )
+        x, y = x - x.mean(axis=0), y - y.mean(axis=0, dtype=np.float64)
+        errors = np.sqrt((x * x).T @ (y * y))
+        faint[0, columns] = (np.abs(x.T @ y) > EVIDENCE * errors).any(axis=1)
+        return faint
+
+    def _inputs_explain(self, rows: np.ndarray) -> bool:
+        """Whether several rows share unusual inputs. Columns with strays are no witnesses."""
+        centre, scale = self.plain.x_scaler(is_narrow(self.x))
+        scale[0, [column for column, bulk in self.bulks.items() if len(bulk.strays)]] = np.inf
+        return _stand_out(take_rows(self.x, rows), centre, scale)
+
+    def _targets_explain(self, rows: np.ndarray) -> bool:
+        """Whether several rows share an unusual class, as frauds do."""
+        return not self.plain.y and _stand_out(
+            take_rows(self.y, rows), *moments(self.y, None, "y").for_targets()
+        )
+
+    def _sample(self, *size: int) -> np.ndarray:
+        rows = sample_rows(self.size, *size)
+        return rows if self.counted is None else self.counted[rows]
+
+    def _bulks(self, table: Array, plain: Moments, nonzero: np.ndarray | None) -> dict[int, Bulk]:
+        """The bulk of each column of `table` whose deviation does not describe it."""
+        if self.size <= FEWEST:
+            return {}
+        suspects = self._suspects(table, plain, nonzero)
+        if not len(suspects):
+            return {}
+        residue = _residue(plain, is_narrow(table))
+        if _is_sparse(table):
+            table = table.tocsc()
+        bulks = {
+            int(j): find_bulk(_column(table, j), self.weights, plain.deviation[0, j], residue)
+            for j in suspects
+        }
+        return {column: bulk for column, bulk in bulks.items() if bulk}
+
+    def _suspects(self, table: Array, plain: Moments, nonzero: np.ndarray | None) -> np.ndarray:
+        """The columns that a quick look at some rows cannot clear. Most have none."""
+        mean, deviation = plain.mean[0], plain.deviation[0]
+        varies = deviation > 0
+        gappy = np.zeros_like(varies) if nonzero is None else nonzero[0] < 0.6
+        suspect = np.zeros_like(varies)
+        if len(full := np.flatnonzero(varies & ~gappy)):
+            probe = np.sort(_dense(take_rows(table, self._sample(PROBE))[:, full]), axis=0)
+            middle = probe[len(probe) * 5 // 8] - probe[len(probe) * 3 // 8]
+            suspect[full] = deviation[full] > 3 * middle  # a normal column has 1.6
+        if nonzero is not None and (varies & gappy).any():
+            sizes = abs(take_rows(table, self._sample()))
+            total, count = (np.ravel(a.sum(axis=0)) for a in (sizes, sizes > 0))
+            root_mean_square = np.hypot(mean, deviation) / np.sqrt(nonzero[0] + 1e-30)
+            uneven = root_mean_square * count > 1.6 * total  # equal values have 1
+            suspect |= varies & gappy & uneven & (count >= FEWEST)
+        return np.flatnonzero(suspect)
+
+
+def _stand_out(rows: Array, centre: np.ndarray, scale: np.ndarray) -> bool:
+    """Whether there are several `rows`, whose mean in some column is farther out than by chance."""
+    count, mean = rows.shape[0], np.ravel(rows.mean(axis=0))
+    return count > 1 and bool((np.abs(mean - centre) * np.sqrt(count) > EVIDENCE * scale).any())
+
+
+def _union(parts: list[np.ndarray]) -> np.ndarray:
+    return np.unique(np.concatenate(parts)) if parts else np.arange(0)
+
+
+def _is_sparse(table: Array) -> bool:
+    return hasattr(table, "indptr")
+
+
+def _dense(table: Array) -> np.ndarray:
+    return table.toarray() if _is_sparse(table) else table
+
+
+def take_rows(table: Array, rows: np.ndarray) -> Array:
+    """Some rows, on the host. Those of a sparse table stay sparse."""
+    if _is_sparse(table) or isinstance(table, np.ndarray):
+        return table[rows]
+    device = device_of(table)
+    with device.active():
+        return to_host(device.xp.take(table, device.asarray(rows), axis=0))
+
+
+def _column(table: Array, column: int) -> np.ndarray:
+    """One column, as a float64 vector on the host."""
+    part = table[:, int(column) : int(column) + 1]
+    return (part.toarray() if _is_sparse(part) else to_host(part))[:, 0].astype(np.float64)
