@@ -118,8 +118,8 @@ def test_a_pickle_of_the_first_version_still_predicts():
 
 def test_a_pickle_of_another_version_is_refused(classifier, monkeypatch):
     saved = pickle.dumps(classifier)
-    monkeypatch.setattr(estimators.BaseTabular, "_state_version", 2)
-    with pytest.raises(ValueError, match="state version 1"):
+    monkeypatch.setattr(estimators.BaseTabular, "_state_version", 3)
+    with pytest.raises(ValueError, match="state version 2"):
         pickle.loads(saved)
 
 
@@ -259,8 +259,8 @@ class TestTinyFits:
     @pytest.mark.parametrize(
         ("change", "message"),
         [
-            ({"y": ["a", "b", None] * 40}, "missing label at row 2"),
-            ({"y": pd.Series(["a", "b", None] * 40, dtype="string")}, "missing label at row 2"),
+            ({"y": ["a", "b", None] * 40}, "missing value at row 2"),
+            ({"y": pd.Series(["a", "b", None] * 40, dtype="string")}, "missing value at row 2"),
             ({"y": [0, 1, np.nan] * 40}, "y contains NaN"),
             ({"y": pd.Series([1, "a"] * 60)}, "mixes text"),
             ({"y": [0.5, 1] * 60}, "use TabularRegressor"),

@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.preprocessing import RobustScaler
 
-from xpnet.sklearn.tabular.columns import split
 from xpnet.sklearn.tabular.features import ONE_HOT, Encoder, Number
+from xpnet.sklearn.tabular.reading.sources import split
 
 
 def learn(X, targets=None):
@@ -71,7 +71,7 @@ FORMS = {
     "dates": [
         STAMPS,
         STAMPS.astype("datetime64[s]"),
-        frame(STAMPS["a"].dt.tz_localize("UTC").dt.tz_convert("Etc/GMT-9")),
+        frame(STAMPS["a"].dt.tz_localize("UTC")),
         frame(STAMPS["a"].dt.to_period("D")),
         STAMPS.astype(object),
         frame(DAYS, object),
@@ -142,8 +142,10 @@ def test_a_column_settles_how_its_text_is_read(written, clean):
         ["02139", "10001"],
         ["02139", *map(str, range(10001, 10040))],
         ["1_2", "3_4"],
-        ["5 kg", "300 g"],
-        ["10k", "20k", "500"],
+        ["12A", "12B", "14K", "3C"],
+        ["rs123", "rs456"],
+        ["R12", "R134"],
+        ["5 kg", "3 m"],
         ["shop 1", "shop 2"],
         ["18-24", "25-34"],
         ["1.2.3", "1.4.0"],
@@ -152,7 +154,7 @@ def test_a_column_settles_how_its_text_is_read(written, clean):
         ["1 " * 20_000 + "x1"],
     ],
 )
-def test_codes_and_mixed_units_are_categories(values):
+def test_codes_and_unrelated_units_are_categories(values):
     assert split(frame(values))[0].guess().kind == "category"
 
 
@@ -165,10 +167,11 @@ def test_a_number_is_robustly_scaled_then_squashed():
 
 def test_ramps_add_up_to_the_value():
     x = np.random.default_rng(0).normal(size=300)
-    number = Number.learn(x, 8)
-    ramps = number.ramps(x) / number.ramp_gain + number.ramp_means
+    encoder, inputs = learn(x[:, None])
+    (number,) = encoder.features.values()
+    ramps = inputs[:, 1:] / number.ramp_gain + number.ramp_means
     assert_allclose(x.min() + ramps @ np.diff(number.edges), x, atol=1e-5)
-    assert_allclose(np.histogram(x, number.edges)[0], 300 / 8, atol=2)
+    assert_allclose(np.histogram(x, number.edges)[0], 300 / 24, atol=2)
 
 
 def test_a_mostly_zero_column_keeps_its_bins():
@@ -286,7 +289,7 @@ def test_an_unusable_column_is_named(table):
         (frame([1, 2]), frame(["12 kg"]), "'a' of X held numbers .* '12 kg'"),
         (frame([1, 2]), STAMPS, "'a' of X held numbers"),
         (STAMPS, frame(["03/04/2024"]), "'a' of X held dates .* '03/04/2024'"),
-        (frame(["1 kg", "2 kg"]), frame(["3 lb"]), "'a' of X held numbers"),
+        (frame(["1 kg", "2 kg"]), frame(["3 m"]), "'a' of X held numbers"),
         (STAMPS, frame([3.5]), "'a' of X held dates"),
     ],
 )
@@ -299,8 +302,9 @@ def test_a_column_that_changes_its_kind_is_named(trained, given, message):
     ("table", "message"),
     [
         (pl.LazyFrame({"a": [1]}), "collect"),
-        ({"a": [1]}, "frame of X"),
-        ([{"a": 1}], "frame of X"),
+        ({"a": [1], "b": [1, 2]}, "differ in length"),
+        ({}, "empty"),
+        ([{"a": 1, "b": 2}, {"a": 1}], "row 1 of X lacks 'b'"),
         (sparse.eye(3, format="csr"), "toarray"),
         (frame([], float), "empty"),
         (pd.Series([1, 2]), "2-dimensional"),

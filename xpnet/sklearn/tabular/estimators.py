@@ -1,37 +1,60 @@
 """`TabularClassifier` and `TabularRegressor`: checks, targets and attributes around the blend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, _fit_context
-from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils._param_validation import Interval, StrOptions
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
-from ...devices import Device, resolve, to_host
+from ...devices import Device, resolve
 from ...errors import check_count
-from ...frames import column_names
 from ...scaling import learn_targets
+from ..checks import host_values
 from ..labels import Labels
 from ..versions import Versioned
+from . import version1
 from .blend import Labelled, fit_blend, mix
-from .columns import Column, split
-from .features import Encoder
+from .features import Encoder, Inputs
 from .members import Plan, default_batch_size, default_epochs, default_members
+from .names import find_columns, learn_names
+from .reading.columns import Column
+from .reading.sources import open_table
+from .reading.values import Unreadable
+from .targets import check_labels, check_values, wild
 
 ENCODED_CLASSES = 8
 """The commonest classes, whose rates describe the levels of a large category."""
 LEAST_PROBABILITY = 1e-7
 """Closer to 0 or 1 than this, float32 outputs are rounding."""
+FEW_ROWS = 8
+"""Up to so many rows are read a value at a time."""
+
+
+class HostScore:
+    """scikit-learn's `score`, for targets of any library and on any device."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of a classifier, or the R² of a regressor.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+        """
+        y, weight = host_values(y, "y"), host_values(sample_weight, "sample_weight")
+        return float(super().score(X, y, weight))  # type: ignore[misc]
 
 
 class BaseTabular(Versioned, ABC):
     """A fit that fails or is interrupted changes nothing."""
 
-    _state_version = 1
+    _state_version = 2
     _parameter_constraints: ClassVar[dict] = {
         "n_members": [Interval(Integral, 1, None, closed="left"), None],
         "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
@@ -68,6 +91,10 @@ class BaseTabular(Versioned, ABC):
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """`y` as a float32 column, and the rows' weights in the loss."""
 
+    def _screen(self, y: np.ndarray, weight: np.ndarray | None, name: str) -> np.ndarray | None:
+        """The rows' weights, with zero for those whose target cannot be meant."""
+        return weight
+
     def _describe_target(self, y: np.ndarray) -> np.ndarray:
         """Standardised columns, for judging inputs and for describing a category's levels."""
         return y.astype(np.float64)
@@ -87,7 +114,7 @@ class BaseTabular(Versioned, ABC):
 
         Parameters
         ----------
-        X : pandas or polars data frame, array or list of rows
+        X : data frame, Arrow table, array, or list of rows or of dicts
             Numbers, booleans, text, categories, dates and durations, any of which may be missing.
         y : of shape (n_samples,)
         sample_weight : of shape (n_samples,), optional
@@ -102,6 +129,13 @@ class BaseTabular(Versioned, ABC):
             self.__dict__ = before
             raise
         return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("_state_version") == 1:
+            state["_state_version"] = 2
+            if "_encoder" in state:
+                version1.upgrade(state["_encoder"])
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -130,31 +164,24 @@ class BaseTabular(Versioned, ABC):
         kinds = {place: reading.kind for place, reading in encoder.readings.items()}
         self.feature_kinds_ = [kinds.get(place, "unused") for place in range(len(columns))]
 
-    def _check_columns(self, X: Any, name: str = "X", reset: bool = False) -> list[Column]:
-        """The columns of `X`, in the order that training had."""
-        columns, names = split(X, name), column_names(X) or ()
-        if reset:
-            self._names = names
-        elif names != self._names and sorted(set(names)) == sorted(self._names) == sorted(names):
-            return list(map(dict(zip(names, columns, strict=True)).__getitem__, self._names))
-        validate_data(self, X, skip_check_array=True, reset=reset)
-        return columns
-
     def _check_rows(
         self, X: Any, y: Any, weight: Any, suffix: str = ""
     ) -> tuple[list[Column], np.ndarray, np.ndarray | None]:
-        columns = self._check_columns(X, f"X{suffix}", reset=not suffix)
+        source = open_table(X, f"X{suffix}")
+        if not suffix:
+            learn_names(self, source)
+        columns = [source.column(place) for place in find_columns(self, source)]
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        y = column_or_1d(to_host(y) if hasattr(y, "__dlpack__") else y, warn=True)
+        y = column_or_1d(host_values(y, f"y{suffix}"), warn=True)
         if len(y) != (rows := len(columns[0].values)):
             raise ValueError(f"X{suffix} has {rows} rows, but y{suffix} has {len(y)}")
-        if weight is not None:
+        if (weight := host_values(weight, f"sample_weight{suffix}")) is not None:
             weight = _check_sample_weight(weight, y, dtype=np.float64, ensure_non_negative=True)
             weight = weight / weight.max()
-        return columns, y, weight
+        return columns, y, self._screen(y, weight, f"y{suffix}")
 
     def _counted_rows(
         self, columns: list[Column], y: np.ndarray, weight: np.ndarray | None, name: str
@@ -177,18 +204,27 @@ class BaseTabular(Versioned, ABC):
 
     def _outputs(self, X: Any) -> Iterator[np.ndarray]:
         """The blend's outputs, a block of rows at a time."""
-        check_is_fitted(self)
-        columns = self._check_columns(X)
+        if "_parts" not in vars(self):  # the check itself is slow beside one row's prediction
+            check_is_fitted(self, "_parts")
+        blocks = self._inputs(X)
         if self.device != self._placed:
             self._parts = [
                 part._replace(networks=[network.to(self.device) for network in part.networks])
                 for part in self._parts
             ]
             self._placed = self.device
-        return (mix(self._parts, inputs) for inputs in self._encoder.read(columns).blocks())
+        return (mix(self._parts, inputs) for inputs in blocks)
+
+    def _inputs(self, X: Any) -> Iterable[Inputs]:
+        source = open_table(X)
+        places = find_columns(self, source)
+        if source.count <= FEW_ROWS and (rows := source.rows()) is not None:
+            with suppress(Unreadable):  # reading by column then raises, with the column's name
+                return [self._encoder.read_rows(rows, places)]
+        return self._encoder.read([source.column(place) for place in places]).blocks()
 
 
-class TabularClassifier(ClassifierMixin, BaseTabular):
+class TabularClassifier(HostScore, ClassifierMixin, BaseTabular):
     """A blend of small networks that classifies the rows of a raw table, with nothing to tune.
 
     Parameters
@@ -261,7 +297,7 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         return chances / chances.sum(axis=1, keepdims=True)
 
     def _learn_target(self, y: np.ndarray, weight: np.ndarray | None) -> tuple[int, str]:
-        self._labels = labels = Labels.learn(_check_labels(y))
+        self._labels = labels = Labels.learn(check_labels(y))
         self.classes_ = labels.classes
         self._class_totals = labels.totals(labels.encode(y), weight)
         return labels.outputs, labels.output
@@ -279,21 +315,37 @@ class TabularClassifier(ClassifierMixin, BaseTabular):
         return (rates - centre) / scale
 
 
-class TabularRegressor(RegressorMixin, BaseTabular):
+class TabularRegressor(HostScore, RegressorMixin, BaseTabular):
     """A blend of small networks that predicts a number from a raw table, with nothing to tune.
 
     It minimises the squared error, and predicts within the range of the training targets. Its
     parameters and attributes are `TabularClassifier`'s, less those about classes.
+
+    Attributes
+    ----------
+    wild_rows_ : array of int
+        The training rows that were left out since their target is far beyond all others, as 9999
+        for "unknown" is. Most tables have none.
     """
 
     def predict(self, X: Any) -> np.ndarray:
         """Return a value for each row."""
         outputs = np.concatenate(list(self._outputs(X)))
-        return np.clip(outputs * self._scaler.scale + self._scaler.centre, *self._range)[:, 0]
+        return (outputs * self._scaler.scale + self._scaler.centre).clip(*self._range)[:, 0]
+
+    def _screen(self, y: np.ndarray, weight: np.ndarray | None, name: str) -> np.ndarray | None:
+        counted = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
+        rows = counted[wild(check_values(y, name)[counted, 0])]
+        if name == "y":
+            self.wild_rows_ = rows
+        if len(rows):
+            weight = np.ones(len(y)) if weight is None else weight
+            weight[rows] = 0
+        return weight
 
     def _learn_target(self, y: np.ndarray, weight: np.ndarray | None) -> tuple[int, str]:
         counted = slice(None) if weight is None else weight > 0
-        values = _check_values(y, "y")[counted]
+        values = check_values(y, "y")[counted]
         self._scaler = learn_targets(values, None if weight is None else weight[counted, None])
         self._range = values.min(), values.max()
         return 1, "linear"
@@ -301,33 +353,5 @@ class TabularRegressor(RegressorMixin, BaseTabular):
     def _encode_target(
         self, y: np.ndarray, weight: np.ndarray | None, name: str
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        scaled = (_check_values(y, name) - self._scaler.centre) / self._scaler.scale
+        scaled = (check_values(y, name) - self._scaler.centre) / self._scaler.scale
         return scaled.astype(np.float32), weight
-
-
-def _check_labels(y: np.ndarray) -> np.ndarray:
-    """Refuse what is not a class. Numbers and booleans held as objects become NumPy's."""
-    if y.dtype == object:
-        names, places = Column("y", y).levels()
-        if "" in names:
-            row = np.flatnonzero(places == names.index(""))[0]
-            raise ValueError(f"y has a missing label at row {row}; fill it or drop its row")
-        if all(are_text := [isinstance(label, str) for label in set(y)]):
-            return y
-        if any(are_text):
-            raise ValueError("y mixes text with other labels; convert them all to text")
-        y = np.array(y.tolist())
-    y = check_array(y, dtype=None, ensure_2d=False, input_name="y")
-    if y.dtype.kind == "f" and (y % 1).any():
-        raise ValueError("Unknown label type: y is continuous, so use TabularRegressor")
-    return y
-
-
-def _check_values(y: np.ndarray, name: str) -> np.ndarray:
-    if y.dtype.kind in "mM":
-        raise TypeError(f"{name} holds dates or durations; convert them to numbers, such as days")
-    try:
-        values = y.astype(np.float64) if y.dtype.kind in "OSU" else y
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold a number in every row: {error}") from None
-    return check_array(values[:, None], dtype=np.float64, input_name=name)

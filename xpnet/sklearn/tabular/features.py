@@ -1,9 +1,14 @@
-"""From columns to a network's inputs: all centred, and of about one size."""
+"""Learning how a table becomes a network's inputs: all centred, and of about one size.
+
+An `Encoder` first reads each column in use into canonical values: numbers, Unix seconds or the
+codes of levels. Its `Layout` then turns those into inputs, by arithmetic alone.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.model_selection import KFold
@@ -11,25 +16,22 @@ from sklearn.preprocessing import TargetEncoder
 
 from ...devices import CPU
 from ...tables import BLOCK
-from .columns import Column
+from .layout import MISSING, ONE_HOT, Layout, bounded, calendar, ramps, scaled, squash
 from .parsing import Reading
+from .reading import levels
+from .reading.columns import Column
+from .reading.values import Unreadable
 
 BINS = 4, 24
 """The least and the most bins for a number."""
 RAMPS_IN_ROW = 512
 """A wide table's numbers keep to this total where they can, and so do its categories."""
-ONE_HOT = 32
-"""The levels of a category that get a plain input each."""
 MORE_LEVELS, LEAST_ROWS = 224, 5
 """The most further levels that get a ramp each, and the rows that such a level needs."""
 SMOOTHING = 10.0
 """The rows of a level at which its own mean target counts as much as the table's."""
 LEAST_DEVIATION = 0.25
 """Scaling treats a smaller deviation as this one, so that a rare value stays moderate."""
-DAY = 86_400
-
-Series = dict[tuple[int, int], np.ndarray]
-"""The values or codes that each feature reads, with the keys of `Encoder.features`."""
 
 
 class Inputs(NamedTuple):
@@ -40,12 +42,6 @@ class Inputs(NamedTuple):
 
     def select(self, ramps: bool) -> np.ndarray:
         return self.matrix if ramps else np.ascontiguousarray(self.matrix[:, : self.plain])
-
-
-def squash(z: np.ndarray) -> np.ndarray:
-    """Leave small values nearly as they are, and bend large ones towards -3 and 3."""
-    z = np.clip(z, -1e6, 1e6)
-    return z / np.sqrt(1 + (z / 3) ** 2)
 
 
 @dataclass
@@ -59,12 +55,11 @@ class Number:
     gain: float = 1.0
     ramp_means: np.ndarray | float = 0.0
     ramp_gain: float = 1.0
-    width = 1
 
     @classmethod
     def learn(cls, series: np.ndarray, bins: int) -> "Number | None":
         """None for a constant. Missing values are filled with the median."""
-        known = _bounded(series)
+        known = bounded(series.astype(np.float64))
         known = known[~np.isnan(known)]
         distinct, counts = np.unique(known, return_counts=True)
         if len(distinct) < 2:
@@ -72,33 +67,22 @@ class Number:
         low, median, high = np.quantile(known, [0.25, 0.5, 0.75])
         spread = high - low or 2 * np.median(np.abs(known[known != median] - median))
         self = cls(median, spread, _edges(distinct, counts, bins))
-        z, shares = self.plain(distinct)[:, 0], counts / len(known)
-        self.mean = shares @ z
-        deviation = max(np.sqrt(shares @ (z - self.mean) ** 2), LEAST_DEVIATION)
-        self.gain = 1 / (np.ptp(z) if len(distinct) == 2 else deviation)
-        if self.bins:
-            ramps = self.ramps(np.sort(known)[:: 1 + len(known) // 4096])
-            self.ramp_means = ramps.mean(axis=0)
-            self.ramp_gain = 1 / max(float(np.sqrt(ramps.var(axis=0).sum())), LEAST_DEVIATION)
+        with np.errstate(over="ignore"):
+            z, shares = scaled(distinct, median, spread), counts / len(known)
+            self.mean = shares @ z
+            deviation = max(np.sqrt(shares @ (z - self.mean) ** 2), LEAST_DEVIATION)
+            self.gain = 1 / (np.ptp(z) if len(distinct) == 2 else deviation)
+            if self.bins:
+                some = np.sort(known)[:: 1 + len(known) // 4096, None]
+                heights = ramps(some, self.edges[:-1], np.diff(self.edges))
+                self.ramp_means = heights.mean(axis=0)
+                deviation = float(np.sqrt(heights.var(axis=0).sum()))
+                self.ramp_gain = 1 / max(deviation, LEAST_DEVIATION)
         return self
 
     @property
     def bins(self) -> int:
         return len(self.edges) - 1 if len(self.edges) > 2 else 0
-
-    def plain(self, series: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            z = squash((self._filled(series) - self.median) / self.spread)
-        return ((z - self.mean) * self.gain)[:, None]
-
-    def ramps(self, series: np.ndarray) -> np.ndarray:
-        steps = np.arange(self.bins + 1, dtype=np.float32)
-        place = np.interp(self._filled(series), self.edges, steps).astype(np.float32)
-        return (np.clip(place[:, None] - steps[:-1], 0, 1) - self.ramp_means) * self.ramp_gain
-
-    def _filled(self, series: np.ndarray) -> np.ndarray:
-        values = _bounded(series)
-        return np.where(np.isnan(values), self.median, values)
 
 
 @dataclass
@@ -110,27 +94,37 @@ class Category:
     """
 
     codes: dict[str, int]
-    """The level 02139 is also found as 2139, which is what a later file may be read as."""
+    """By each spelling that training had."""
     shares: np.ndarray
     """The share of the rows that each level with an input has."""
     means: np.ndarray
     """A row for each code, and a column for each target. No columns up to `ONE_HOT` levels."""
+    meanings: dict[str, int] = field(default_factory=dict)
+    """The codes for all other spellings, by `levels.meaning`."""
+    unclear: dict[str, list[str]] = field(default_factory=dict)
+    """Numbers that could be either of several levels, as 3.1 could be "3.1" or "3.10"."""
 
     @classmethod
-    def learn(cls, column: Column) -> "Category | None":
+    def learn(cls, column: Column, targets: np.ndarray) -> "Category | None":
         """None for a constant or an identifier."""
-        names, places = column.levels()
-        counts: Counter[str] = Counter()
-        for name, count in zip(names, np.bincount(places).tolist(), strict=True):
-            counts[name] += count
-        common = sorted((n for n in counts if counts[n] > 1), key=lambda n: (-counts[n], n))
-        if not common or len(counts) == 1:
+        values, places = column.distinct
+        found = levels.group(values, places, targets)
+        common = [level for level in found if level.rows > 1]
+        if not common or common[0].rows == len(places):
             return None
-        codes = {name: code for code, name in enumerate(common)}
-        unpadded = {str(int(n)): codes[n] for n in common if n[:1] == "0" and n.isdecimal()}
-        inputs = max(ONE_HOT, sum(counts[name] >= LEAST_ROWS for name in common))
-        shares = np.array([counts[name] for name in common[:inputs]]) / len(places)
-        return cls(unpadded | codes, shares, np.empty((len(common) + 1, 0)))
+        inputs = max(ONE_HOT, sum(level.rows >= LEAST_ROWS for level in common))
+        shares = np.array([level.rows for level in common[:inputs]]) / len(places)
+        self = cls({}, shares, np.empty((len(common) + 1, 0)))
+        for code, level in enumerate(found):
+            self.codes |= dict.fromkeys(level.spellings, min(code, len(common)))
+            self.meanings.setdefault(level.meaning, min(code, len(common)))
+        repeated = {text for text, n in Counter(level.meaning for level in common).items() if n > 1}
+        if repeated:
+            repeated -= {levels.meaning(value) for value in values if not isinstance(value, str)}
+        for level in common:
+            if level.meaning in repeated and levels.is_number(level.spellings[0]):
+                self.unclear.setdefault(level.meaning, []).append(level.spellings[0])
+        return self
 
     def learn_means(self, codes: np.ndarray, targets: np.ndarray, seed: int) -> np.ndarray:
         """Return the training rows' means, each taken from other rows so that no target leaks."""
@@ -145,25 +139,29 @@ class Category:
         return squash(2 * np.hstack(crossed))
 
     @property
-    def width(self) -> int:
-        return len(self.shares[:ONE_HOT]) + self.means.shape[1]
-
-    @property
     def bins(self) -> int:
         return len(self.shares[ONE_HOT:])
 
-    def read(self, column: Column) -> np.ndarray:
-        names, places = column.levels()
-        return np.array([self.codes.get(name, len(self.means) - 1) for name in names])[places]
+    def read(self, value: Any) -> int:
+        """The code of one value."""
+        if type(value) is str and value in self.codes:
+            return self.codes[value]
+        if not levels.is_usable(type(value)):
+            raise Unreadable(f"holds a {type(value).__name__}, which cannot be a level")
+        is_text = isinstance(value, str | bytes)
+        if self.unclear and not is_text and (names := self.unclear.get(levels.meaning(value))):
+            raise Unreadable(
+                f"has the number {value}, which could be any of the levels {names}. Read the "
+                "column as text, for instance with dtype=str."
+            )
+        if (code := self.codes.get(levels.spelling(value))) is not None:
+            return code
+        return self.meanings.get(levels.meaning(value), len(self.means) - 1)
 
-    def plain(self, codes: np.ndarray) -> np.ndarray:
-        return np.hstack([self._one_hot(codes, slice(ONE_HOT)), self.means[codes]])
-
-    def ramps(self, codes: np.ndarray) -> np.ndarray:
-        return self._one_hot(codes, slice(ONE_HOT, None))
-
-    def _one_hot(self, codes: np.ndarray, levels: slice) -> np.ndarray:
-        return (codes[:, None] == np.arange(len(self.shares))[levels]) - self.shares[levels]
+    def read_column(self, column: Column) -> np.ndarray:
+        values, places = column.distinct
+        with column.named_in_errors():
+            return np.array([self.read(value) for value in values])[places]
 
 
 class Encoder:
@@ -173,53 +171,80 @@ class Encoder:
         self.readings: dict[int, Reading] = {}
         """For each column in use, by its place."""
         self.features: dict[tuple[int, int], Number | Category] = {}
-        """By the column's place and the place of the series among its `_parts`."""
+        """By the column's place, and its part: see `layout.VALUE`. The categories are first."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"readings": self.readings, "features": self.features}
 
     def learn(self, columns: Sequence[Column], targets: np.ndarray, seed: int) -> "Rows":
         """Return the training rows. `targets` has standardised columns."""
         readings = [column.guess() for column in columns]
-        series: Series = {}
-        crossed: Series = {}
+        values: dict[int, np.ndarray] = {}
+        numbers: dict[tuple[int, int], np.ndarray] = {}
+        crossed: dict[int, np.ndarray] = {}
         for place, (column, reading) in enumerate(zip(columns, readings, strict=True)):
             if reading.kind != "category":
-                parts = enumerate(_parts(column, reading))
-                series |= {(place, part): values for part, values in parts}
-            elif category := Category.learn(column):
-                key = place, 0
-                self.features[key], series[key] = category, category.read(column)
+                values[place] = series = column.numbers(reading)
+                numbers |= {(place, 0): series, (place, MISSING): np.isnan(series)}
+                if reading.kind == "date":
+                    parts = enumerate(calendar(series), MISSING + 1)
+                    numbers |= {(place, part): found for part, found in parts}
+            elif category := Category.learn(column, targets):
+                self.features[place, 0], values[place] = category, category.read_column(column)
                 if len(category.means) - 1 > ONE_HOT:
-                    crossed[key] = category.learn_means(series[key], targets, seed)
-        numbers = {key: values for key, values in series.items() if key not in self.features}
+                    crossed[place] = category.learn_means(values[place], targets, seed)
         large = [f for f in self.features.values() if isinstance(f, Category) and f.bins]
         more = min(RAMPS_IN_ROW // max(len(large), 1), MORE_LEVELS)
         for category in large:
             category.shares = category.shares[: ONE_HOT + more]
         room = RAMPS_IN_ROW // max(sum(map(_has_three_values, numbers.values())), 1)
         bins = min(max(room, BINS[0]), BINS[1])
-        for key, values in numbers.items():
-            if number := Number.learn(values, bins):
+        for key, series in numbers.items():
+            if number := Number.learn(series, bins):
                 self.features[key] = number
         self.readings = {place: readings[place] for place, _ in self.features}
-        return Rows(self, len(targets), {key: series[key] for key in self.features}, crossed)
+        return Rows(self, len(targets), [values[place] for place in self.readings], crossed)
+
+    @cached_property
+    def layout(self) -> Layout:
+        features = self.features.items()
+        return Layout(
+            {place: reading.kind for place, reading in self.readings.items()},
+            {key[0]: feature for key, feature in features if isinstance(feature, Category)},
+            {key: feature for key, feature in features if isinstance(feature, Number)},
+        )
 
     @property
     def plain(self) -> int:
         """The number of plain inputs. A table with nothing to use gets one, always zero."""
-        return max(1, sum(feature.width for feature in self.features.values()))
+        return self.layout.plain
 
     @property
     def width(self) -> int:
-        return self.plain + sum(feature.bins for feature in self.features.values())
+        return self.layout.width
 
     def read(self, columns: Sequence[Column]) -> "Rows":
-        series = {}
-        for place, reading in self.readings.items():
-            if isinstance(category := self.features.get((place, 0)), Category):
-                series[place, 0] = category.read(columns[place])
-            else:
-                parts = enumerate(_parts(columns[place], reading))
-                series |= {(place, part): values for part, values in parts}
-        return Rows(self, len(columns[0].values), {key: series[key] for key in self.features}, {})
+        """Read a column at a time. `columns` are in the order that training had."""
+        values = [
+            reader.read_column(columns[place])
+            if isinstance(reader, Category)
+            else columns[place].numbers(reader)
+            for place, reader in self._readers
+        ]
+        return Rows(self, len(columns[0].values), values, {})
+
+    def read_rows(self, rows: Sequence[Sequence[Any]], places: Sequence[int]) -> Inputs:
+        """Read a value at a time, which is quicker for a few rows. Errors name no column.
+
+        `places` tells where in a row each of training's columns is.
+        """
+        values = [[reader.read(row[places[at]]) for at, reader in self._readers] for row in rows]
+        return Inputs(self.layout.inputs(np.array(values, np.float64)), self.plain)
+
+    @cached_property
+    def _readers(self) -> list[tuple[int, Reading | Category]]:
+        categories = self.layout.categories
+        return [(place, categories.get(place, reading)) for place, reading in self.readings.items()]
 
 
 @dataclass
@@ -228,14 +253,15 @@ class Rows:
 
     encoder: Encoder
     count: int
-    series: Series
-    crossed: Series
-    """For training rows, what stands in for a large category's means."""
+    values: list[np.ndarray]
+    """The canonical values of each column in use."""
+    crossed: dict[int, np.ndarray]
+    """For training rows, what stands in for a large category's means, by the column's place."""
 
     def take(self, rows: np.ndarray | slice) -> "Rows":
         count = len(range(self.count)[rows] if isinstance(rows, slice) else rows)
-        series, crossed = ({key: s[key][rows] for key in s} for s in (self.series, self.crossed))
-        return Rows(self.encoder, count, series, crossed)
+        crossed = {place: means[rows] for place, means in self.crossed.items()}
+        return Rows(self.encoder, count, [values[rows] for values in self.values], crossed)
 
     def inputs(self, ramps: bool = True) -> Inputs:
         width = self.encoder.width if ramps else self.encoder.plain
@@ -247,33 +273,13 @@ class Rows:
         return Inputs(matrix, self.encoder.plain)
 
     def blocks(self, ramps: bool = True) -> Iterator[Inputs]:
-        features, size = self.encoder.features, max(256, BLOCK // self.encoder.width)
+        size = max(256, BLOCK // self.encoder.width)
         for start in range(0, self.count, size):
             block = self.take(slice(start, start + size))
-            plain = {key: feature.plain(block.series[key]) for key, feature in features.items()}
-            for key, means in block.crossed.items():
-                plain[key][:, ONE_HOT:] = means
-            parts = list(plain.values()) or [np.zeros((block.count, 1))]
-            parts += [f.ramps(block.series[key]) for key, f in features.items() if ramps and f.bins]
-            yield Inputs(np.hstack(parts, dtype=np.float32), self.encoder.plain)
-
-
-def _parts(column: Column, reading: Reading) -> list[np.ndarray]:
-    """The value and whether it is missing. A date adds its place in the day, week, month, year."""
-    values = column.numbers(reading)
-    missing = np.isnan(values)
-    if reading.kind == "number":
-        return [values, missing]
-    days, seconds = np.divmod(np.where(missing, 0, values), DAY)
-    dates = days.astype(np.int64).astype("datetime64[D]")
-    into = [(dates - dates.astype(f"datetime64[{unit}]")).astype(np.int64) for unit in "MY"]
-    weekday = (days + 3) % 7  # 1970 began on a Thursday
-    return [values, missing, *(np.where(missing, np.nan, p) for p in (seconds, weekday, *into))]
-
-
-def _bounded(series: np.ndarray) -> np.ndarray:
-    """As float64, with infinity as an outlier that arithmetic can take."""
-    return np.clip(series.astype(np.float64), -1e300, 1e300)
+            values = np.array(block.values, np.float64).reshape(-1, block.count).T
+            yield Inputs(
+                self.encoder.layout.inputs(values, ramps, block.crossed), self.encoder.plain
+            )
 
 
 def _has_three_values(series: np.ndarray) -> bool:

@@ -1,0 +1,159 @@
+"""The tables and targets that the tabular estimators take."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from xpnet.sklearn import TabularClassifier, TabularRegressor
+from xpnet.sklearn.tabular.targets import wild
+
+SMALL = {"n_members": 1, "hidden_layer_sizes": 16, "epochs": 6, "random_state": 0}
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(2000, 3))
+Y = X @ [1, 2, 0] + 0.1 * RNG.normal(size=2000)
+SHOPS = pd.DataFrame(
+    {
+        "size": np.where(X[:200, 2] > 1, np.nan, X[:200, 0]),
+        "region": RNG.choice(["North", "South", None], 200),
+        "opened": pd.date_range("2024-01-01", periods=200, freq="37h", tz="Europe/Berlin"),
+        "staff": RNG.integers(9, size=200),
+    }
+)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return TabularRegressor(**SMALL).fit(SHOPS, Y[:200])
+
+
+@pytest.mark.parametrize("rows", [1, 5, 50])
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda frame: frame,
+        lambda frame: frame.to_dict("records"),
+        lambda frame: frame.to_dict("list"),
+        lambda frame: frame.astype(str).to_dict("records"),
+        lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+        lambda frame: frame.assign(notes=[[1, 2]] * len(frame)).iloc[:, ::-1],
+        pa.Table.from_pandas,
+        pa.RecordBatch.from_pandas,
+        pl.from_pandas,
+    ],
+)
+def test_predict_takes_what_a_service_holds(model, hold, rows):
+    assert_allclose(model.predict(hold(SHOPS[:rows])), model.predict(SHOPS)[:rows], atol=1e-5)
+
+
+def test_one_dict_is_one_row(model):
+    row = SHOPS.iloc[3].to_dict() | {"request": {"id": 7}}
+    assert_allclose(model.predict(row), model.predict(SHOPS)[3:4], atol=1e-5)
+
+
+@pytest.mark.parametrize("hold", [lambda frame: frame.to_dict("records"), pa.Table.from_pandas])
+def test_fit_takes_them_too(model, hold):
+    other = TabularRegressor(**SMALL).fit(hold(SHOPS), Y[:200])
+    assert_array_equal(other.predict(SHOPS), model.predict(SHOPS))
+    assert other.feature_names_in_.tolist() == list(SHOPS)
+
+
+@pytest.mark.parametrize("rows", [2, 20])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda row: row.pop("staff"), "row 1 of X lacks 'staff'"),
+        (lambda row: row.update(size="big"), "column 'size' of X held numbers"),
+        (
+            lambda row: row.update(region=["North"]),
+            "column 'region' of X holds values of type list",
+        ),
+    ],
+)
+def test_a_faulty_record_is_named(model, change, message, rows):
+    records = SHOPS[:rows].to_dict("records")
+    change(records[1])
+    with pytest.raises((TypeError, ValueError), match=message):
+        model.predict(records)
+
+
+@pytest.mark.parametrize("names", [[2021, 2022, 2023], [2, 1, 0], ["region", 2021, 2022]])
+def test_names_that_are_numbers_are_names(names):
+    frame = pd.DataFrame(X[:100], columns=names)
+    model = TabularRegressor(**SMALL).fit(frame, Y[:100])
+    for same in frame.iloc[:, ::-1], frame.rename(columns=str), frame.to_dict("records"):
+        assert_array_equal(model.predict(same), model.predict(frame))
+    with pytest.raises(ValueError, match=f"lacks .*{names[0]}"):
+        model.predict(frame.set_axis([2024, *names[1:]], axis=1))
+
+
+def test_default_names_excuse_no_extra_column():
+    model = TabularRegressor(**SMALL).fit(pd.DataFrame(X[:100, 1:]), Y[:100])
+    with pytest.raises(ValueError, match="3 features"):
+        model.predict(pd.DataFrame(X))
+
+
+@pytest.mark.parametrize(
+    ("y", "kind"),
+    [
+        (pd.array(Y[:100] > 0, "boolean"), "b"),
+        (pd.Series(Y[:100] > 0, dtype="bool[pyarrow]"), "b"),
+        (pd.array(Y[:100] > 0, "Int64"), "i"),
+        (pd.Categorical(np.sign(Y[:100]).astype(int)), "i"),
+        (pa.chunked_array([np.sign(Y[:100]).astype(int)]), "i"),
+        (pl.Series(Y[:100] > 0).cast(pl.Int128), "i"),
+        (pa.array(np.where(Y[:100] > 0, "up", "down").tolist(), pa.string_view()), "U"),
+    ],
+)
+def test_labels_are_predicted_as_they_were_given(y, kind):
+    model = TabularClassifier(**SMALL).fit(X[:100], y)
+    assert model.predict(X).dtype.kind == kind
+    assert model.score(X[:100], y) > 0.8
+
+
+@pytest.mark.parametrize("estimator", [TabularClassifier, TabularRegressor])
+@pytest.mark.parametrize(
+    ("y", "message"),
+    [
+        (np.ma.masked_equal([0, 1, -1] * 10, -1), "masked"),
+        (["1", "2", np.nan] * 10, "missing value at row 2"),
+        (pa.array(["1", "2", None] * 10, pa.string_view()), "missing value at row 2"),
+        (pd.array([0, 1, None] * 10, "Int64"), "NaN"),
+    ],
+)
+def test_a_missing_target_is_refused(estimator, y, message):
+    with pytest.raises(ValueError, match=message):
+        estimator(**SMALL).fit(X[:30], y)
+
+
+@pytest.mark.parametrize("spoilt", [[9999], [-999] * 40, [1e9, 4321, -777]])
+def test_wild_targets_do_not_spoil_a_fit(spoilt):
+    y = np.r_[spoilt, Y[len(spoilt) :]]
+    model = TabularRegressor(**SMALL).fit(X, y, X_val=X[:1000], y_val=y[:1000])
+    assert model.score(X, Y) > 0.95
+    assert_array_equal(model.wild_rows_, np.arange(len(spoilt)))
+
+
+def test_a_heavy_tailed_target_gets_its_mean():
+    y = np.exp(X[:, 0] / 2 + 1.5 * X[:, 1])
+    model = TabularRegressor(**SMALL | {"epochs": 20}).fit(X[:, :1], y)
+    assert model.predict(X[:, :1]).mean() == pytest.approx(y.mean(), rel=0.15)
+    assert y.mean() > 3 * np.median(y)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: rng.lognormal(0, 2, 2000),
+        lambda rng: rng.pareto(1.2, 2000),
+        lambda rng: (rng.random(2000) < 0.02) * rng.lognormal(7, 1.5, 2000),
+        lambda rng: (rng.random(2000) < 0.01) * 500 + rng.normal(size=2000),
+        lambda rng: np.minimum(rng.lognormal(5, 1, 2000), 999),
+        lambda rng: rng.poisson(0.003, 2000),
+    ],
+)
+def test_real_tails_are_seldom_taken_for_wild(draw):
+    rng = np.random.default_rng(0)
+    assert sum(wild(draw(rng)).any() for _ in range(100)) <= 1

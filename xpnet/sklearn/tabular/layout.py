@@ -1,0 +1,177 @@
+"""From canonical values to inputs: the same few array operations for any number of columns."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .reading.clocks import DAY
+
+if TYPE_CHECKING:
+    from .features import Category, Number
+
+ONE_HOT = 32
+"""The levels of a category that get a plain input each."""
+VALUE, MISSING = 0, 1
+"""The first two parts of a column of numbers or dates. A date's `calendar` follows them."""
+LARGEST = 1e300
+CHUNK = 2**16
+"""Inputs that are worked out at once: few enough to stay in cache."""
+THURSDAY = 3
+"""The weekday with which 1970 began."""
+
+
+def bounded(values: np.ndarray) -> np.ndarray:
+    """With infinity as an outlier that arithmetic can take."""
+    return values.clip(-LARGEST, LARGEST)
+
+
+def squash(z: np.ndarray) -> np.ndarray:
+    """Leave small values nearly as they are, and bend large ones towards -3 and 3."""
+    z = z.clip(-1e6, 1e6)
+    return z / np.sqrt(1 + (z / 3) ** 2)
+
+
+def scaled(values: np.ndarray, median: Any, spread: Any) -> np.ndarray:
+    return squash((values - median) / spread)
+
+
+def ramps(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """How far each value is across its bin, from 0 to 1, as float32."""
+    across = values - starts
+    across /= lengths
+    heights = across.astype(np.float32)
+    return heights.clip(0, 1, out=heights)
+
+
+def calendar(times: np.ndarray) -> np.ndarray:
+    """The place of each Unix time in its day, week, month and year, along a new first axis."""
+    missing = np.isnan(times)
+    days, seconds = np.divmod(np.where(missing, 0, times), DAY)
+    dates = days.astype("datetime64[D]")
+    into = [(dates - dates.astype(unit)).view(np.int64) for unit in ("M8[M]", "M8[Y]")]
+    return np.where(missing, np.nan, [seconds, (days + THURSDAY) % 7, *into])
+
+
+class Levels(NamedTuple):
+    """Inputs of the form `(values[column] == code) - share`, with an element for each."""
+
+    columns: np.ndarray
+    codes: np.ndarray
+    shares: np.ndarray
+
+    @classmethod
+    def of(cls, inputs: list[tuple[int, int, float]]) -> "Levels":
+        columns, codes, shares = np.array(inputs, np.float64).reshape(-1, 3).T
+        return cls(columns.astype(np.intp), codes.astype(np.int32), shares.astype(np.float32))
+
+    def write(self, codes: np.ndarray, out: np.ndarray) -> None:
+        if len(self.columns):
+            np.subtract(codes.take(self.columns, axis=1) == self.codes, self.shares, out=out)
+
+
+class Layout:
+    """An encoder's features, gathered into arrays.
+
+    The inputs are, in this order: each category's commonest levels and then its mean targets; each
+    number, scaled; the categories' further levels; and the numbers' ramps.
+
+    Parameters
+    ----------
+    kinds : dict
+        The kind of each column in use, by its place. The categories are first.
+    categories, numbers : dict
+        As in `Encoder.features`, but a category's key is its column's place alone.
+    """
+
+    def __init__(
+        self,
+        kinds: Mapping[int, str],
+        categories: Mapping[int, "Category"],
+        numbers: Mapping[tuple[int, int], "Number"],
+    ) -> None:
+        self.categories = categories
+        self.means: list[tuple[int, int, slice]] = []
+        """For each large category: its place, its canonical column, and its means' inputs."""
+        common: list[tuple[int, int, float]] = []
+        further: list[tuple[int, int, float]] = []
+        for column, (place, category) in enumerate(categories.items()):
+            inputs = [(column, code, share) for code, share in enumerate(category.shares.tolist())]
+            common += inputs[:ONE_HOT]
+            further += inputs[ONE_HOT:]
+            if targets := category.means.shape[1]:
+                self.means.append((place, column, slice(len(common), len(common) + targets)))
+                common += [(column, -1, 0.0)] * targets
+        self.common, self.further = Levels.of(common), Levels.of(further)
+
+        places = list(kinds)
+        dated = [place for place in places if kinds[place] == "date"]
+        self.dates = np.array([places.index(place) for place in dated], np.intp)
+        parts = [(place, part) for part in (VALUE, MISSING) for place in places]
+        parts += [(place, MISSING + 1 + part) for part in range(4) for place in dated]
+        order = {key: number for number, key in enumerate(parts)}
+        self.parts = np.array([order[key] for key in numbers], np.intp)
+        """Each number's column among all values, then all flags of gaps, then all calendars."""
+        self.medians, self.spreads, self.centres, self.gains = (
+            np.array([getattr(number, name) for number in numbers.values()], np.float64)
+            for name in ("median", "spread", "mean", "gain")
+        )
+        binned = [number for number in numbers.values() if number.bins]
+        self.bins = np.array([number.bins for number in numbers.values()], np.intp)
+        self.starts = _joined(number.edges[:-1] for number in binned)
+        self.lengths = _joined(np.diff(number.edges) for number in binned)
+        self.ramp_means = _joined(number.ramp_means for number in binned).astype(np.float32)
+        self.ramp_gains = _joined([n.ramp_gain] * n.bins for n in binned).astype(np.float32)
+        self.ramp_numbers = np.repeat(np.arange(len(numbers)), self.bins)
+
+        self.plain = max(1, len(common) + len(numbers))
+        self.width = self.plain + len(further) + len(self.starts)
+
+    def inputs(
+        self,
+        values: np.ndarray,
+        with_ramps: bool = True,
+        crossed: Mapping[int, np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """The float32 inputs for float64 `values`, which have a column for each column in use.
+
+        `crossed` replaces the means of large categories, by their place.
+        """
+        width = self.width if with_ramps else self.plain
+        if not values.shape[1]:
+            return np.zeros((len(values), width), np.float32)
+        out, size = np.empty((len(values), width), np.float32), max(1, CHUNK // width)
+        codes = values[:, : len(self.categories)].astype(np.int32)
+        with np.errstate(over="ignore"):
+            for start in range(0, len(values), size):
+                rows = slice(start, start + size)
+                self._write(values[rows], codes[rows], out[rows])
+        for place, column, inputs in self.means:
+            means = self.categories[place].means
+            out[:, inputs] = crossed[place] if crossed else means.take(codes[:, column], axis=0)
+        return out
+
+    def _write(self, values: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
+        first_number = len(self.common.columns)
+        first_ramp = self.plain + len(self.further.columns)
+        self.common.write(codes, out[:, :first_number])
+        numbers = self._numbers(values)
+        z = scaled(numbers, self.medians, self.spreads)
+        out[:, first_number : self.plain] = (z - self.centres) * self.gains
+        if out.shape[1] > self.plain:
+            self.further.write(codes, out[:, self.plain : first_ramp])
+            heights = ramps(numbers.take(self.ramp_numbers, axis=1), self.starts, self.lengths)
+            heights -= self.ramp_means
+            np.multiply(heights, self.ramp_gains, out=out[:, first_ramp:])
+
+    def _numbers(self, values: np.ndarray) -> np.ndarray:
+        """What each number reads, with its median in the gaps."""
+        parts = [values, np.isnan(values)]
+        if len(self.dates):
+            parts.extend(calendar(values.take(self.dates, axis=1)))
+        numbers = np.concatenate(parts, axis=1).take(self.parts, axis=1)
+        return bounded(np.where(np.isnan(numbers), self.medians, numbers))
+
+
+def _joined(arrays: Iterable[Any]) -> np.ndarray:
+    return np.concatenate([np.empty(0), *arrays])

@@ -1,0 +1,181 @@
+"""Amounts written as text. Babel knows how digits are grouped and the currencies; Pint, units."""
+
+import functools
+import re
+import unicodedata
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from babel import Locale
+from babel.numbers import NumberFormatError, get_currency_symbol, list_currencies, parse_decimal
+
+MAGNITUDES = {
+    **dict.fromkeys(["k", "thousand", "tsd"], 1e3),
+    **dict.fromkeys(["lakh", "lakhs"], 1e5),
+    **dict.fromkeys(["m", "mn", "mm", "mil", "mln", "mio", "million"], 1e6),
+    **dict.fromkeys(["crore", "crores"], 1e7),
+    **dict.fromkeys(["b", "bn", "bln", "mrd", "billion"], 1e9),
+    **dict.fromkeys(["t", "tn", "trillion"], 1e12),
+}
+ALSO_UNITS = frozenset({"m", "mm", "mil", "b", "t", "T", " K", " B", " T"})
+"""These may be metres, tonnes or kelvins. They are magnitudes beside money or other magnitudes."""
+
+_LOCALES = {".": ("en", "en_IN"), ",": ("de",)}
+"""By decimal mark, the ways of grouping digits that go with it."""
+_PLAIN_SIGNS = str.maketrans(
+    dict.fromkeys("\N{MINUS SIGN}\N{EN DASH}\N{EM DASH}\N{HYPHEN}\N{NON-BREAKING HYPHEN}", "-")
+    | {"\N{RIGHT SINGLE QUOTATION MARK}": "'"}
+    | dict.fromkeys("\N{ZERO WIDTH SPACE}\N{LEFT-TO-RIGHT MARK}\N{RIGHT-TO-LEFT MARK}\ufeff", "")
+)
+_AMOUNT = re.compile(
+    r"(\D*?)((?:\d(?:[\d.,'\s]*\d)?|(?<!\w)[.,]\d+)(?:[eE][-+]?\d{1,3})?)(\D*|\s*[a-z]+[23])"
+)
+"""What is before the digits, the digits, and what is after them, which may be a unit such as m2."""
+_ONES = str.maketrans("0123456789", "1" * 10)
+_GROUP_SPACE = re.compile(r"['\s]")
+_BOUND = re.compile(
+    r"[<>]=?|[≤≥~≈]|\b(?:approx|ca|about|over|under|up to|(?:less|more) than)\b\.?", re.IGNORECASE
+)
+_ORDINAL_OR_ROUND = re.compile(r"st|nd|rd|th|\.|[.,]-+")
+"""The endings of 1st, 12. and 12,- add nothing to the number."""
+_MAGNITUDE = re.compile(rf"\s*({'|'.join(MAGNITUDES)})\.?(?=$|[\s$€£+]|/(?![sh]))", re.IGNORECASE)
+_CURRENCY = re.compile(
+    r"\b(?P<local>Rp|RM|(?i:kr|rs|fr)(?=[.\s]))\.?(?![^\W\d])|\b[A-Z]{3}\b|[A-Z]{0,3}[^\w\s]"
+)
+"""An abbreviation such as Rs., or what may be a code such as EUR or a sign such as R$."""
+_TERM = re.compile(r"(\d+(?:\.\d+)?)\s*([a-zA-Z]+|['\"])\s*")
+_UNIT_NAMES = {"'": "ft", '"': "inch", "KB": "kB", "m2": "m²", "sqm": "m²", "sqft": "ft²"}
+
+
+class Notation(NamedTuple):
+    """What stands around the digits of an amount."""
+
+    sign: int
+    bound: str
+    """The < of <50, or the + of 50+. Such a value is read as its limit."""
+    currency: str
+    magnitude: float
+    unit: str
+    doubtful: str
+    """The magnitude as it is written, if that may be a unit instead."""
+
+
+class Amount(NamedTuple):
+    before: str
+    digits: str
+    after: str
+
+
+def plain_signs(text: str) -> str:
+    return text if text.isascii() else text.translate(_PLAIN_SIGNS)
+
+
+def split_amount(text: str) -> Amount | None:
+    """None unless the text has one run of digits."""
+    found = _AMOUNT.fullmatch(plain_signs(text))
+    return Amount(*found.groups()) if found else None
+
+
+def read_digits(digits: str, mark: str) -> float | None:
+    """Digits, perhaps in groups, with the decimal `mark`. None if they are not written that way."""
+    group = "," if mark == "." else "."
+    digits = _GROUP_SPACE.sub(group, digits)
+    if group in digits and not _is_well_grouped(digits[0] + digits[1:].translate(_ONES), mark):
+        return None
+    try:
+        return float(digits.replace(group, "").replace(mark, "."))
+    except ValueError:
+        return None
+
+
+@functools.lru_cache(maxsize=1024)
+def notation(before: str, after: str) -> Notation | None:
+    """None if what is before the digits makes a name of them, as in "shop 1"."""
+    sign, bound = 1, "".join(_BOUND.findall(before))
+    before = _BOUND.sub("", before)
+    if "(" in before and ")" in after:
+        sign, before, after = -1, before.replace("(", "", 1), after.replace(")", "", 1)
+    if _ORDINAL_OR_ROUND.match(after) and not _ORDINAL_OR_ROUND.sub("", after, 1)[:1].isalpha():
+        after = _ORDINAL_OR_ROUND.sub("", after, 1)
+    if "-" in before or after.endswith("-"):
+        sign, before, after = -1, before.replace("-", "", 1), after.removesuffix("-")
+    currency, before = _take_currency(before.replace("+", "", 1))
+    if before.strip():
+        return None
+    magnitude, written = 1.0, ""
+    if found := _MAGNITUDE.match(after):
+        magnitude, written, after = MAGNITUDES[found[1].lower()], found[0], after[found.end() :]
+    if after.lstrip().startswith("+"):
+        bound, after = "+", after.replace("+", "", 1)
+    if not currency:
+        currency, after = _take_currency(after)
+    doubtful = not currency and (written in ALSO_UNITS or written.strip() in ALSO_UNITS)
+    unit = after.strip()
+    return Notation(sign, bound, currency, magnitude, unit, written.strip() if doubtful else "")
+
+
+def terms(text: str) -> list[tuple[str, str]]:
+    """The digits and unit of each part of "1h 30min" or "5 ft 10 in". Empty for other text."""
+    found = _TERM.findall(text)
+    return found if len(found) > 1 and not _TERM.sub("", text) else []
+
+
+@functools.lru_cache(maxsize=1024)
+def conversion(unit: str, target: str) -> float | None:
+    """How many of `target` one `unit` is. None if they measure different things."""
+    if _singular(unit) == _singular(target):
+        return 1.0
+    if not (unit and target):
+        return None
+    wanted = _quantities(target)
+    for given in _quantities(unit):
+        for other in wanted:
+            # Temperatures differ by an offset, which no factor can express.
+            if given.is_compatible_with(other) and not given.check("[temperature]"):
+                return float(given.to(other).magnitude)
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_well_grouped(digits: str, mark: str) -> bool:
+    """Whether some locale writes them so. Only their pattern matters, and a column has few."""
+    for name in _LOCALES[mark]:
+        with suppress(NumberFormatError, ArithmeticError):
+            parse_decimal(digits, _locale(name), strict=True)
+            return True
+    return False
+
+
+def _take_currency(text: str) -> tuple[str, str]:
+    """The currency as its usual symbol, so that USD is $, and the rest of the text."""
+    for found in _CURRENCY.finditer(text):
+        written, rest = found[0], text[: found.start()] + text[found.end() :]
+        if written in _currency_codes():
+            return get_currency_symbol(written, _locale("en")), rest.replace("$", "", 1)
+        if unicodedata.category(written[-1]) == "Sc":
+            return written.removeprefix("US"), rest
+        if found["local"]:
+            return found["local"].lower(), rest
+    return "", text
+
+
+def _singular(unit: str) -> str:
+    return unit.lower().removesuffix("s") if len(unit) > 2 else unit.lower()
+
+
+def _quantities(unit: str) -> list[Any]:
+    """One of each unit that the text may name: "m" is a metre, or else a minute."""
+    unit = _UNIT_NAMES.get(unit, unit)
+    if not re.fullmatch(r"[^\W\d_]+(?:[ /][^\W\d_]+)?", unit):
+        return []
+    import pint  # slow to load, and few tables need it
+
+    found = []
+    for name in ["m", "min"] if unit == "m" else [unit, unit.lower()]:
+        with suppress(pint.PintError, ValueError):
+            found.append(pint.get_application_registry().Quantity(1, name))
+    return found
+
+
+_locale = functools.cache(Locale.parse)
+_currency_codes = functools.cache(list_currencies)
