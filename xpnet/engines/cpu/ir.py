@@ -113,7 +113,7 @@ class Value:
             return self.f.emit(type, f"load {type}, {self}, align 1")
         kind = "gather" if self.type.lanes else "load"
         name = f"llvm.masked.{kind}.{type.suffix}.{self.type.suffix}"
-        return self.f.call(type, name, self, mask, self.f.const(0, type))
+        return self.f.call(type, name, self, self._any_alignment(), mask, self.f.const(0, type))
 
     def prefetch(self) -> None:
         hints = (self.f.const(hint, I32) for hint in (0, 3, 1))  # to read, to keep, as data
@@ -123,7 +123,12 @@ class Value:
         if mask is None:
             self.f.do(f"store {value}, {self}, align 1")
         else:
-            self.f.call(VOID, f"llvm.masked.store.{value.type.suffix}.p0", value, self, mask)
+            name = f"llvm.masked.store.{value.type.suffix}.p0"
+            self.f.call(VOID, name, value, self, self._any_alignment(), mask)
+
+    def _any_alignment(self) -> "Value":
+        """An argument that masked accesses need before LLVM 22, which still accepts it."""
+        return self.f.const(1, I32)
 
 
 Index: TypeAlias = Any
