@@ -4,9 +4,9 @@ import contextlib
 import json
 import os
 import re
-import tempfile
+import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -31,10 +31,12 @@ def write(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 
 
-def read(path: str | os.PathLike[str]) -> Checkpoint:
-    """Return the file's checkpoint, on the CPU."""
+def read(
+    path: str | os.PathLike[str], build: Callable[[Record], Checkpoint] = from_record
+) -> Checkpoint:
+    """Return the checkpoint that `build` makes of the file's record, on the CPU."""
     try:
-        return from_record(_read_record(Path(path)))
+        return build(_read_record(Path(path)))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error
 
@@ -68,17 +70,24 @@ def _checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
 
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft to write, which takes the place of `path` only once it is all on the disk."""
+    """Yield a draft to write, which takes the place of `path` only once it is all on the disk.
+
+    The draft lies in the same folder, so that it inherits the access rights of any file there.
+    """
     _check_regular(path)
     target = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".xpnet-", dir=target.parent) as folder:
-        (draft := Path(folder, "draft")).touch()  # safetensors would ignore the umask
-        mode = (target if target.exists() else draft).stat().st_mode
+    draft = target.with_name(f".xpnet-{uuid.uuid4().hex}")
+    draft.touch(exist_ok=False)
+    try:
+        mode = (target if target.exists() else draft).stat().st_mode  # safetensors ignores umask
+        draft.chmod(0o600)
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
         draft.chmod(mode)
         draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _check_regular(path: Path) -> None:
