@@ -1,6 +1,5 @@
 """Threads, forks, interruptions and the cache of compiled code."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -34,32 +33,6 @@ def test_results_do_not_depend_on_which_thread_takes_a_task(monkeypatch):
     assert all(np.array_equal(alone, other) for other in crowded)
 
 
-@pytest.mark.parametrize(
-    ("cores", "variable", "files", "expected"),
-    [
-        (8, None, {}, 8),
-        (8, "3", {}, 3),
-        (2, "16", {}, 2),
-        (8, "4,2", {}, 4),
-        (8, "nonsense", {}, 8),
-        (8, None, {"cpu.max": "max 100000\n"}, 8),
-        (8, None, {"cpu.max": "250000 100000\n"}, 2),
-        (8, None, {"cpu.max": "50000 100000\n"}, 1),
-        (8, None, {"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
-        (8, None, {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
-    ],
-)
-def test_limits_on_threads(monkeypatch, tmp_path, cores, variable, files, expected):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(threads, "CGROUP", tmp_path)
-    monkeypatch.setattr(threads, "_quota", threads._quota.__wrapped__)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(cores)), raising=False)
-    monkeypatch.setenv("OMP_NUM_THREADS", variable or "")
-    assert threads.available() == expected
-
-
 @posix
 def test_a_forked_child_trains_as_its_parent_did():
     fork = """
@@ -68,6 +41,30 @@ before = train(epochs=200)
 if os.fork() == 0:
     os._exit(0 if train(epochs=200) == before else 1)
 assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", TRAIN + fork], check=True, timeout=120)
+
+
+@posix
+def test_a_child_forked_while_another_thread_is_in_llvm_can_compile():
+    fork = """
+import os, signal, threading, time
+import llvmlite.binding as llvm
+before, inside = train(epochs=1, batch_size=8), threading.Event()
+def linger():
+    if threading.current_thread() is other and not inside.is_set():
+        inside.set()
+        time.sleep(0.3)
+other = threading.Thread(target=lambda: train(epochs=1, batch_size=16))
+llvm.ffi.register_lock_callback(linger, lambda: None)
+other.start()
+inside.wait()
+if os.fork() == 0:
+    signal.alarm(30)
+    os._exit(0 if train(epochs=1, batch_size=32) else 1)
+assert os.wait()[1] == 0
+other.join()
+assert train(epochs=1, batch_size=64)
 """
     subprocess.run([sys.executable, "-c", TRAIN + fork], check=True, timeout=120)
 

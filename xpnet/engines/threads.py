@@ -1,38 +1,43 @@
-"""How many threads to use, and the pool that they sleep in between jobs."""
+"""How many threads to use, the pool that they sleep in between jobs, and surviving a fork."""
 
 import functools
-import math
 import os
+import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
+from typing import Any
 
-CGROUP = Path("/sys/fs/cgroup")
+from .. import cgroups
+
+VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+"""joblib and Dask limit their worker processes through these."""
+
+IMPORTING = threading.RLock()
+"""To be held while an engine is imported, which holds a lock of Python's own."""
+
+FREE_AT_FORK: list[Any] = [IMPORTING]
+"""Locks that a fork waits for. The child would lack the thread that had to release them."""
 
 
 def available() -> int:
-    """The least of the CPU affinity, the container's quota and `OMP_NUM_THREADS`.
-
-    joblib and Dask limit their worker processes through that variable.
-    """
+    """The least of the CPU affinity, the container's quota, `VARIABLES` and `threadpool_limits`."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    limits = [cores or 1, _quota()]
-    if asked.isdecimal() and int(asked):
-        limits.append(int(asked))
-    return min(limits)
+    asked = (os.environ.get(name, "").partition(",")[0].strip() for name in VARIABLES)
+    limits = [cores or 1, cgroups.cores(), *(int(n) for n in asked if n.isdecimal() and int(n))]
+    if "threadpoolctl" in sys.modules:  # or else nobody can have set a limit through it
+        limits += [max(pool.num_threads or 1 for pool in pools) for pools in _native_pools()]
+    return int(min(limits))
 
 
 @functools.cache
-def _quota() -> int:
-    """The cores that the control group pays for, in its version 2 or version 1 files."""
-    names = ("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    words = " ".join(
-        (CGROUP / name).read_text() for name in names if (CGROUP / name).exists()
-    ).split()
-    if len(words) < 2 or not words[0].isdecimal():
-        return 2**16
-    return max(1, math.floor(int(words[0]) / int(words[1])))
+def _native_pools() -> list[list[Any]]:
+    """The BLAS libraries, and the OpenMP ones. `threadpool_limits` lowers all of a kind."""
+    from threadpoolctl import ThreadpoolController
+
+    loaded = ThreadpoolController()
+    kinds = (loaded.select(user_api=kind).lib_controllers for kind in ("blas", "openmp"))
+    return [pools for pools in kinds if pools]
 
 
 def submit(work: Callable[..., object], *args: object) -> Future:
@@ -51,5 +56,18 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(max_workers=1024, thread_name_prefix="xpnet")
 
 
+def _before_fork() -> None:
+    for lock in FREE_AT_FORK:
+        lock.acquire()
+
+
+def _after_fork() -> None:
+    for lock in FREE_AT_FORK:
+        lock.release()
+
+
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
     os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -57,6 +57,7 @@ class Tracer:
 
     def __init__(self) -> None:
         self._nodes: dict[tuple, Node] = {}
+        self._rows: Traced | None = None
 
     def __getattr__(self, name: str) -> Callable[..., Traced]:
         if name.startswith("__"):
@@ -67,10 +68,12 @@ class Tracer:
             refuse(f"xp.{name}")
         return functools.partial(self._call, name, lambda xp, *args: self.apply(name, *args))
 
-    @functools.cached_property
+    @property
     def rows(self) -> Traced:
-        """The number of rows in the batch."""
-        return self.record("cursor", (), (), INT, "size")
+        """The number of rows in the batch. It is always one object, so shapes can be compared."""
+        if self._rows is None:
+            self._rows = self.record("cursor", (), (), INT, "size")
+        return self._rows
 
     def record(
         self,

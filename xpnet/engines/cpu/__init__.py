@@ -13,7 +13,7 @@ from ..sizes import ceil_div, power_above
 from .driver import STOP
 from .layout import Packed, address
 from .plan import WHOLE_ROWS
-from .program import Program, compile_program
+from .program import HELPER_COST, Program, compile_program
 from .target import Target, host
 
 
@@ -83,11 +83,15 @@ class _Mapper:
     def __init__(self, step: Step, state: Arrays, data: Arrays, target: Target) -> None:
         self.step, self.state, self.data, self.target = step, state, data, target
         self.addresses = [_checked_address(array) for array in data.values()]
-        self.ready: dict[np.dtype, tuple[Program, Packed]] = {}
+        self.ready: dict[np.dtype, tuple[Program, Packed, int]] = {}
+        """For each dtype of `x`: the code, the state, and the cores that the code is for."""
 
     def __call__(self, x: Array) -> tuple[Array, float]:
-        program, state = self.ready.get(x.dtype) or self._prepare(x)
-        rows, plan = len(x), program.plans[0]
+        program, state, cores = self.ready.get(x.dtype) or self._prepare(x)
+        rows = len(x)
+        if rows * program.plans[0].row_cost >= HELPER_COST and cores != threads.available():
+            program, state, _ = self._prepare(x)
+        plan = program.plans[0]
         assert plan.output is not None
         output, total = np.empty((rows, plan.output.shape[1]), plan.output.dtype), ctypes.c_double()
         pointers = state.memory.address, 0, ctypes.addressof(total), address(output)
@@ -97,13 +101,15 @@ class _Mapper:
         )
         return output, total.value
 
-    def _prepare(self, x: Array) -> tuple[Program, Packed]:
+    def _prepare(self, x: Array) -> tuple[Program, Packed, int]:
         _checked_address(x)
         job = Job(self.state, (Feed(len(x), {"x": x, **self.data}),))
         sweeps: tuple = (Sweep(self.step),)
-        program = compile_program(sweeps, signature(job), self.target, threads.available())
+        cores = threads.available()
+        program = compile_program(sweeps, signature(job), self.target, cores)
         self.state = state = Packed(self.state, program.geometry)
-        return self.ready.setdefault(x.dtype, (program, state))
+        self.ready[x.dtype] = program, state, cores
+        return program, state, cores
 
 
 def _checked_address(array: np.ndarray) -> int:

@@ -7,6 +7,11 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+from .. import threads
+
+# llvmlite holds this lock during each call into LLVM, and has no public way to it.
+threads.FREE_AT_FORK.append(llvm.ffi.lib._lock._lock)
+
 
 class Target(NamedTuple):
     """An instruction set. The rest of the generator sees only its vector registers."""
