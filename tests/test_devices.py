@@ -33,13 +33,15 @@ def raising(error):
 def broken_cupy(monkeypatch):
     """Install a CuPy that counts `cards`, or fails to, and whose first operation raises."""
 
-    def install(cards=1, driver_version=0, operation=None):
+    def install(cards=1, driver_version=0, operation=None, major=9, minor=0, cuda_version=13000):
         space = types.SimpleNamespace
         runtime = space(
             CUDARuntimeError=CUDARuntimeError,
             getDeviceCount=raising(cards) if isinstance(cards, Exception) else lambda: cards,
             getDevice=lambda: 0,
             driverGetVersion=lambda: driver_version,
+            runtimeGetVersion=lambda: cuda_version,
+            getDeviceProperties=lambda card: {"name": b"Tesla", "major": major, "minor": minor},
         )
         driver = space(CUDADriverError=CUDARuntimeError)
         cuda = space(runtime=runtime, driver=driver, Device=lambda card: np.errstate())
@@ -61,7 +63,7 @@ def test_without_cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     monkeypatch.setattr(devices, "_card_is_present", lambda: False)
     with pytest.raises(
-        xpnet.DeviceError, match=r'CuPy is not installed.*pip install ".\[cuda13\]"'
+        xpnet.DeviceError, match=r'CuPy is not installed.*pip install ".\[cuda13\]".*cuda12.*V100'
     ):
         xpnet.Network((2, 1), device="cuda")
     assert xpnet.Network((2, 1), device="auto").device == "cpu"
@@ -136,6 +138,21 @@ def test_a_card_that_cannot_compute(broken_cupy, error, message):
     with pytest.warns(RuntimeWarning, match=f"present but unusable.*{message}"):
         assert devices.resolve("auto") == "cpu"
     assert [row[:2] for row in devices.survey()] == [("cpu", True), ("cuda:0", False)]
+
+
+@pytest.mark.parametrize(
+    "error", [RuntimeError("invalid value for --gpu-architecture"), CUDARuntimeError(209)]
+)
+@pytest.mark.parametrize(
+    ("major", "minor", "cuda_version", "too_old"),
+    [(6, 0, 13000, True), (7, 0, 13010, True), (7, 5, 13000, False), (7, 0, 12090, False)],
+)
+def test_a_v100_or_p100_is_told_cuda12(broken_cupy, error, major, minor, cuda_version, too_old):
+    broken_cupy(1, 13000, error, major, minor, cuda_version)
+    with pytest.raises(xpnet.DeviceError) as caught:
+        devices.resolve("cuda")
+    assert ("a Tesla, is too old for CUDA 13" in str(caught.value)) == too_old
+    assert not too_old or str(caught.value).endswith('pip install ".[cuda12]".')
 
 
 @pytest.mark.parametrize("name", ["gpu", "CUDA", "cuda:", "cuda:-1", "cuda:0 ", "cpu:0", ""])

@@ -6,18 +6,25 @@ import importlib
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from . import cgroups
 from .errors import DeviceError
 from .model.types import Array, Namespace
 
 _INSTALL = (
-    'From a clone of xpnet run pip install ".[cuda13]", or ".[cuda12]" for a driver older than 580.'
+    'From a clone of xpnet run pip install ".[cuda13]", or ".[cuda12]" for a driver older than 580 '
+    "or a card older than the T4, such as a V100 or P100."
 )
+_OLDEST_FOR_CUDA_13 = (7, 5)
+"""The least compute capability that its compiler and libraries have code for."""
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # cudaError_t
+
+STAGED_BYTES = 2**24
+"""The largest array that goes to a card through pinned memory, which is slow to allocate."""
 
 
 class Device:
@@ -26,7 +33,7 @@ class Device:
     Parameters
     ----------
     namespace : module
-        For instance `numpy`, `cupy` or `array_api_strict`. It needs float64 and int64.
+        For instance `numpy`, `cupy`, `torch` or `jax.numpy`. It needs float64 and int64.
     device : optional
         What the namespace takes as `device=`. For CuPy, the card's number.
     """
@@ -35,7 +42,7 @@ class Device:
         if not hasattr(namespace, "asarray"):
             raise TypeError(f"{namespace!r} is not an array API namespace")
         library = namespace.__name__.removeprefix("array_api_compat.")
-        self.kind = {"numpy": "cpu", "cupy": "cuda"}.get(library, library)
+        self.kind = {"numpy": "cpu", "cupy": "cuda", "jax.numpy": "jax"}.get(library, library)
         if self.kind == "cpu":
             namespace, device = np, None
         elif self.kind == "cuda":
@@ -43,12 +50,29 @@ class Device:
             from array_api_compat import cupy as wrapped
 
             namespace, device = wrapped, cupy.cuda.Device(getattr(device, "id", device)).id
+        elif self.kind == "torch":
+            from array_api_compat import torch as wrapped_torch
+
+            namespace, device = wrapped_torch, namespace.empty(0, device=device).device
+        elif self.kind == "jax" and not isinstance(device, str):  # a name, which can be pickled
+            device = device or namespace.empty(0).device
+            device = f"{device.platform}:{device.id}"
         self.xp, self._module, self.device = namespace, namespace.__name__, device
 
     @functools.cached_property
     def xp(self) -> Namespace:
         """A copy imports its namespace at first use, so it unpickles where CuPy is missing."""
         return importlib.import_module(self._module)
+
+    @property
+    def placement(self) -> Any:
+        """What the namespace's functions take as `device=`. CuPy's use the `active` card."""
+        if self.kind == "jax":
+            import jax
+
+            platform, number = self.device.split(":")
+            return next(each for each in jax.devices(platform) if each.id == int(number))
+        return None if self.kind == "cuda" else self.device
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "xp"}
@@ -66,7 +90,14 @@ class Device:
         return hash(str(self))
 
     def active(self) -> contextlib.AbstractContextManager[None]:
-        """Make this the device that works: CuPy computes on the current card, not the array's."""
+        """The setting for work on this device's arrays.
+
+        CuPy computes on the current card, not the array's. JAX would narrow 64-bit numbers.
+        """
+        if self.kind == "jax":
+            import jax
+
+            return jax.enable_x64(True)
         return self._current() if self.kind == "cuda" else contextlib.nullcontext()
 
     @contextlib.contextmanager
@@ -90,16 +121,40 @@ class Device:
         source = device_of(array)
         if source == self:
             return array
-        if self.kind != "cuda":
-            return self.xp.asarray(to_host(array), device=self.device)
+        if self.kind != "cuda":  # JAX lends read-only memory, which PyTorch and users cannot take
+            host = np.require(to_host(array), requirements=["C_CONTIGUOUS", "WRITEABLE"])
+            with self.active():
+                return self.xp.asarray(host, device=self.placement)
         if source.kind == "cuda":
             with source.active():  # CuPy's copy between cards waits for nothing on the first
                 array = source.xp.ascontiguousarray(array)
                 source.synchronize()
         with self.active():  # array-api-compat moves it to the current card
-            copy = self.xp.asarray(array if source.kind == "cuda" else to_host(array))
+            copy = self.xp.asarray(array) if source.kind == "cuda" else self._upload(to_host(array))
             self.synchronize()
         return copy
+
+    def _upload(self, array: np.ndarray) -> Array:
+        """One copy to the current card, which needs no kernel."""
+        if array.nbytes <= STAGED_BYTES:
+            return self.xp.asarray(array)
+        copy = self.xp.empty(array.shape, dtype=array.dtype)
+        copy.set(np.ascontiguousarray(array))
+        return copy
+
+    def join_rows(self, parts: Iterable[Array], rows: int) -> Array:
+        """One array of `parts` that have so many `rows` together, holding few parts at a time."""
+        if self.kind == "jax":  # whose arrays cannot be written to
+            return self.xp.concat(list(parts))
+        start = 0
+        for part in parts:
+            if part.shape[0] == rows:
+                return part
+            if start == 0:
+                whole = self.xp.empty((rows, *part.shape[1:]), dtype=part.dtype, device=part.device)
+            whole[start : start + part.shape[0], ...] = part
+            start += part.shape[0]
+        return whole
 
     def synchronize(self) -> None:
         """Wait for the current stream. To wait for the card would break other threads' captures."""
@@ -124,7 +179,7 @@ class Device:
             return cupy.cuda.Device(self.device).mem_info[1]
         import psutil
 
-        return psutil.virtual_memory().total
+        return min(psutil.virtual_memory().total, cgroups.memory())
 
 
 CPU = Device(np)
@@ -141,13 +196,20 @@ def device_of(array: Array) -> Device:
 
 def to_host(array: Array) -> np.ndarray:
     """`array` as a NumPy array, which may share its memory."""
+    if hasattr(array, "detach"):  # PyTorch's, on any device
+        return detached(array).numpy(force=True)
     device = device_of(array)
-    if device.kind == "cpu":
+    if device.kind in ("cpu", "jax"):
         return np.asarray(array)
-    if device.kind == "torch":  # which may be on a card, require a gradient or be bfloat16
-        return (array.float() if array.dtype == device.xp.bfloat16 else array).numpy(force=True)
     with device.active():  # CuPy would read on the stream of whichever card is current
         return array.get() if device.kind == "cuda" else np.from_dlpack(array)
+
+
+def detached(data: Any) -> Any:
+    """A PyTorch tensor as others can read it: without a gradient, and not bfloat16."""
+    if not hasattr(data, "detach"):
+        return data
+    return data.detach().float() if str(data.dtype) == "torch.bfloat16" else data.detach()
 
 
 def resolve(device: "str | Device") -> Device:
@@ -248,13 +310,28 @@ def _probe(index: int) -> str:
         with cupy.cuda.Device(index):
             ones = cupy.ones((2, 2), dtype="float32")
             ((ones + ones) @ ones).get()
-    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError, MemoryError) as e:
-        raise DeviceError(
-            f"cuda:{index} cannot run a kernel ({e}). See in nvidia-smi whether it is busy or full."
-        ) from e
     except Exception as error:  # CuPy reports missing libraries and headers in unrelated classes
-        raise DeviceError(
-            f"CUDA libraries (cuBLAS, NVRTC or its headers) are missing ({error}). {_INSTALL}"
-        ) from error
+        raise DeviceError(_why_it_failed(index, error)) from error
     name = cupy.cuda.runtime.getDeviceProperties(index)["name"].decode()
     return f"{name}, CuPy {cupy.__version__}"
+
+
+def _why_it_failed(index: int, error: Exception) -> str:
+    import cupy
+
+    runtime = cupy.cuda.runtime
+    with contextlib.suppress(runtime.CUDARuntimeError):
+        card = runtime.getDeviceProperties(index)
+        capability = card["major"], card["minor"]
+        if capability < _OLDEST_FOR_CUDA_13 and runtime.runtimeGetVersion() >= 13_000:
+            return (
+                f"cuda:{index}, a {card['name'].decode()}, is too old for CUDA 13, whatever the "
+                "driver. Run pip uninstall cupy-cuda13x, and then from a clone of xpnet pip "
+                'install ".[cuda12]".'
+            )
+    if isinstance(error, runtime.CUDARuntimeError | cupy.cuda.driver.CUDADriverError | MemoryError):
+        return (
+            f"cuda:{index} cannot run a kernel ({error}). See in nvidia-smi whether it is busy or "
+            "full."
+        )
+    return f"CUDA libraries (cuBLAS, NVRTC or its headers) are missing ({error}). {_INSTALL}"

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -70,6 +71,20 @@ def column_names(data: Any) -> tuple[str, ...] | None:
     return None
 
 
+def places_of(wanted: tuple[str, ...], given: tuple[str, ...], name: str) -> list[int]:
+    """Where each `wanted` column is among the `given` ones of the table `name`."""
+    expected, found = Counter(wanted), Counter(given)
+    if len(expected) < len(wanted) or found != expected:
+        missing, unknown = list(expected - found), list(found - expected)
+        detail = f"missing {missing[:8]}, unknown {unknown[:8]}"
+        raise ValueError(
+            f"the columns of {name} are not those that the network was trained on: "
+            + (detail if missing or unknown else "names are repeated, and the order differs")
+        )
+    places = {column: place for place, column in enumerate(given)}
+    return [places[column] for column in wanted]
+
+
 def to_numpy(column: Any) -> np.ndarray:
     """A pandas, polars, Arrow or cuDF column, with NaN, None or NA for each missing value.
 
@@ -102,3 +117,18 @@ def columns_of(frame: Any) -> list[Any]:
 
 def is_arrow_table(data: Any) -> bool:
     return _library(data.__class__) == "pyarrow" and hasattr(data, "column_names")
+
+
+def has_rare_types(data: Any) -> bool:
+    """Whether `data` is a table that only `to_numpy`, column by column, is sure to convert."""
+    if library(data) in FRAMES and len(data.shape) == 2:
+        dtypes = set(data.dtypes)
+        return any(hasattr(d, "pyarrow_dtype") or str(d).endswith("Int128") for d in dtypes)
+    return is_arrow_table(data)
+
+
+def select_columns(frame: Any, places: list[int]) -> Any:
+    """The table with the columns at these `places`, in that order."""
+    if is_arrow_table(frame):
+        return frame.select(places)
+    return frame.iloc[:, places] if hasattr(frame, "iloc") else frame[:, places]

@@ -5,22 +5,22 @@ a time, so it never needs more memory than its result.
 """
 
 import mmap
-import sys
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from .arrays import as_array, join_list
 from .devices import CPU, Device, device_of, to_host
-from .frames import FRAMES, column_names, columns_of, is_arrow_table, library, to_numpy
+from .frames import FRAMES, column_names, library, places_of
 from .model.types import Array
 
 BLOCK = 2**20
 """Elements converted or checked at once."""
+UPLOAD_BLOCKS = 16
+"""Blocks that go to a card as one, since each copy and each launch has a fixed cost."""
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-_DLPACK_CUDA = (2, 13)  # kDLCUDA, kDLCUDAManaged
 
 
 class Table:
@@ -37,14 +37,14 @@ class Table:
     """
 
     def __init__(self, data: Any, name: str) -> None:
-        data = _join_rows(data)
+        data = join_list(data)
         self.name, self.origin = name, CPU
         self._order: list[int] | None = None
-        self._is_frame = library(data) in FRAMES
+        self._is_frame = library(data) in FRAMES and len(data.shape) == 2
         if self._is_frame:
-            self._data = self._from_frame(data)
+            self._data, self.ndim = self._from_frame(data), 2
         else:
-            self._data = _as_array(data, name)
+            self._data = (_from_cudf if library(data) == "cudf" else as_array)(data, name)
             self.origin = device_of(self._data)
             self.ndim = self._data.ndim
             if self.ndim not in (1, 2):
@@ -61,16 +61,7 @@ class Table:
         """Put a data frame's columns in the order of `columns`."""
         if columns is None or self.columns is None or self.columns == columns:
             return
-        wanted, given = Counter(columns), Counter(self.columns)
-        if len(wanted) < len(columns) or given != wanted:
-            missing, unknown = list(wanted - given), list(given - wanted)
-            detail = f"missing {missing[:8]}, unknown {unknown[:8]}"
-            raise ValueError(
-                f"the columns of {self.name} are not those that the network was trained on: "
-                + (detail if missing or unknown else "names are repeated, and the order differs")
-            )
-        places = {name: place for place, name in enumerate(self.columns)}
-        self._order, self.columns = [places[name] for name in columns], columns
+        self._order, self.columns = places_of(columns, self.columns, self.name), columns
 
     def blocks(self, device: Device, width: int = 0) -> Iterator[tuple[int, Array]]:
         """Each block's first row number, and the block, converted and on `device`.
@@ -80,6 +71,8 @@ class Table:
         size = BLOCK // (width or self.shape[1])
         if self._is_frame:  # each block costs a call for each column, so a wide frame gets few
             size = max(size, min(8 * size, 8192))
+        if device.kind == "cuda":
+            size = max(size, UPLOAD_BLOCKS * BLOCK // (width or self.shape[1]))
         size = max(size, 64)
         for start in range(0, self.shape[0], size):
             yield start, device.asarray(self._convert(start, min(start + size, self.shape[0])))
@@ -90,18 +83,17 @@ class Table:
             return self._data
         if self.origin != CPU:
             return device.asarray(self._convert(0, self.shape[0]))
-        if device == CPU and _is_mapped(self._data):
-            return self._spill()
         size = self.shape[0] * self.shape[1] * np.dtype(self._float()).itemsize
-        device.require_memory(size, self.name, "Fit it in parts, or map it from a file.")
-        if device == CPU and size <= BLOCK:
+        mapped = _is_mapped(self._data)
+        if device != CPU or not mapped:
+            device.require_memory(size, self.name, "Fit it in parts, or map it from a file.")
+        if device != CPU:
+            return device.asarray(self.matrix(CPU))
+        if mapped:
+            return self._spill()
+        if size <= BLOCK:
             return self._convert(0, self.shape[0])
-        with device.active():
-            for start, block in self.blocks(device):
-                if start == 0:
-                    matrix = device.xp.empty(self.shape, dtype=block.dtype, device=block.device)
-                matrix[start : start + block.shape[0], ...] = block
-        return matrix
+        return CPU.join_rows((block for _, block in self.blocks(CPU)), self.shape[0])
 
     def is_ready(self, device: Device) -> bool:
         """Whether `matrix` would return the data itself."""
@@ -125,11 +117,9 @@ class Table:
         return f"row {row}, column {repr(self.columns[column]) if self.columns else column}"
 
     def _from_frame(self, data: Any) -> Any:
-        self.ndim = len(data.shape)
-        frame = FRAMES[library(data)](data.to_frame() if self.ndim == 1 else data)
+        frame = FRAMES[library(data)](data)
         for place, values in frame.doubtful_columns():
-            label = f"column {str(data.columns[place])!r} of " if self.ndim == 2 else ""
-            column = Table(values, label + self.name)
+            column = Table(values, f"column {str(data.columns[place])!r} of {self.name}")
             if column.ndim != 1:
                 raise TypeError(f"{column.name} holds several values in each row")
             column.check_finite(column.matrix(CPU))
@@ -183,98 +173,16 @@ def find(matrix: Array, test: Any) -> tuple[int, int, float] | None:
     return None
 
 
-def host_array(data: Any, name: str) -> np.ndarray:
-    """A list, or any library's array, column or table, as a NumPy array of whatever it holds."""
-    if is_arrow_table(data) or (library(data) and len(getattr(data, "shape", ())) == 2):
-        return np.column_stack([to_numpy(column) for column in columns_of(data)])
-    if library(data):
-        return to_numpy(data)
-    refuse_masked(data, name)
-    if is_foreign(data):
-        return to_host(data)
-    try:
-        return np.asarray(data)
-    except ValueError as error:
-        raise ValueError(f"the rows of {name} differ in length ({error})") from error
+def _from_cudf(data: Any, name: str) -> Array:
+    """cuDF would cast dates and text to numbers, so such a frame is read as pandas' would be."""
+    import cupy
 
-
-def is_foreign(data: object) -> bool:
-    """Whether `data` is an array of CuPy, PyTorch, JAX or another namespace that is not NumPy."""
-    if isinstance(data, np.ndarray | np.generic | list | tuple):
-        return False
-    from array_api_compat import is_array_api_obj
-
-    return is_array_api_obj(data) and hasattr(data, "__dlpack__")
-
-
-def refuse_masked(data: Any, name: str) -> None:
-    """Raise if `data`, or a row in a list, has a masked value. NumPy would use what it hides."""
-    data = _join_rows(data)
-    if hasattr(data, "mask") and np.ma.is_masked(data):
-        place = tuple(map(int, np.argwhere(np.ma.getmaskarray(data))[0]))
-        raise ValueError(f"{name} has a masked value at {place}; fill it or drop its row")
-
-
-def _join_rows(data: Any) -> Any:
-    """Keep the names or masks of a list's rows, which NumPy would drop."""
-    if isinstance(data, list | tuple) and data:
-        if library(data[0]) == "pandas" and data[0].ndim == 1:
-            return sys.modules["pandas"].DataFrame(list(data))
-        if any(kind.__name__ in ("MaskedArray", "MaskedConstant") for kind in set(map(type, data))):
-            return np.ma.stack(data)
-    return data
-
-
-def _as_array(data: Any, name: str) -> Array:
-    """`data` as an array of real numbers, left on its device."""
-    if library(data) == "cudf":
-        return data.to_cupy(dtype="float64", na_value=np.nan)
-    if hasattr(data, "detach"):  # PyTorch exports nothing that requires a gradient
-        data = data.detach()
-        data = data.float() if str(data.dtype) == "torch.bfloat16" else data
-    if hasattr(data, "tocsr"):
-        raise TypeError(f"{name} is sparse: pass {name}.toarray(), or use xpnet.sklearn")
-    if hasattr(data, "__dlpack_device__") and data.__dlpack_device__()[0] in _DLPACK_CUDA:
-        import cupy
-
-        with cupy.cuda.Device(data.__dlpack_device__()[1]):
-            array = data if isinstance(data, cupy.ndarray) else cupy.from_dlpack(data)
-    elif hasattr(data, "__array_namespace__") and not hasattr(data.dtype, "kind"):
-        return data
-    else:
-        array = _as_host_array(data, name)
-    if array.dtype.kind not in "biuf":
-        kinds = {"c": "complex numbers", "M": "dates", "m": "durations", "V": "records"}
-        raise TypeError(f"{name} holds {kinds.get(array.dtype.kind, 'text')}, not real numbers")
-    return array
-
-
-def _as_host_array(data: Any, name: str) -> np.ndarray:
-    array = host_array(data, name)
-    if array.dtype != object:
-        return array
-    if array.ndim == 0:
-        kind = type(data).__name__
-        raise TypeError(f"{name} must be an array, a list of rows or a data frame, not {kind}")
-    return _from_objects(array, name)
-
-
-def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
-    """Convert Python objects, without the parsing of text that NumPy would do."""
-    kinds: Sequence[type] = list(set(map(type, array.flat)))
-    if any(issubclass(kind, str | bytes) for kind in kinds):
-        text = next(item for item in array.flat if isinstance(item, str | bytes))
-        raise TypeError(f"{name} holds text, such as {text[:40]!r}; encode it as numbers")
-    if any(issubclass(kind, complex | np.complexfloating) for kind in kinds):
-        raise TypeError(f"{name} holds complex numbers, not real numbers")
-    if any(issubclass(kind, np.datetime64 | np.timedelta64) for kind in kinds):
-        raise TypeError(f"{name} holds dates or durations, not real numbers")
-    if any(kind.__name__ == "NAType" for kind in kinds):
-        array = np.where(sys.modules["pandas"].isna(array), np.nan, array)
-    try:
-        return array.astype(np.float64)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise TypeError(f"{name} holds something that is not a number ({error})") from error
+    dtypes = data.dtypes.tolist() if data.ndim == 2 else [data.dtype]
+    if all(dtype.kind in "biuf" for dtype in dtypes):
+        narrow = all(dtype == np.float32 for dtype in dtypes)
+        return data.astype("float32" if narrow else "float64").to_cupy(na_value=np.nan)
+    matrix = Table(data.to_pandas(), name).matrix(Device(cupy))
+    return matrix if data.ndim == 2 else matrix[:, 0]
 
 
 def _is_mapped(data: object) -> bool:

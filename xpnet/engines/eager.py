@@ -1,6 +1,7 @@
 """The eager engine: call the step with the device's own namespace, one batch after another."""
 
 import functools
+import math
 import time
 import types
 from collections.abc import Iterator, Sequence
@@ -63,26 +64,25 @@ class EagerEngine:
     def _map(self, sweep: Sweep, state: Arrays, data: Arrays, x: Array) -> tuple[Array, float]:
         xp, feed = self.xp, Feed(x.shape[0], {**data, "x": x})
         with self.device.active(), np.errstate(all="ignore"):
-            start = 0
-            total: Array = 0.0
-            for batch in self._batches(None, self._batch_size(sweep, feed, state), feed, {}, 0):
-                result = sweep.step(xp, state, feed.data, {}, batch)
-                part: Array = result.output
-                if batch.size == feed.rows:
-                    return part, float(result.total[0, 0])
-                if start == 0:
-                    shape = (feed.rows, part.shape[1])
-                    output = xp.empty(shape, dtype=part.dtype, device=part.device)
-                output[start : start + batch.size, ...] = part
-                start, total = start + batch.size, total + result.total
-            return output, float(total[0, 0])
+            size = self._batch_size(sweep, feed, state)
+            batches = self._batches(None, size, feed, {}, 0)
+            results = (sweep.step(xp, state, feed.data, {}, batch) for batch in batches)
+            totals: list[Array] = []
+
+            def outputs() -> Iterator[Array]:
+                for result in results:
+                    totals.append(result.total)
+                    yield result.output
+
+            output = self.device.join_rows(outputs(), feed.rows)
+            return output, float(functools.reduce(xp.add, totals)[0, 0])
 
     def _batches(
         self, order: Order | None, size: int, feed: Feed, scalars: Scalars, epoch: int
     ) -> Iterator[Batch]:
         xp, rows = self.xp, feed.rows
         block, step = size * max(1, ORDER_BLOCK // size), epoch * -(-rows // size)
-        where = None if self.device.kind == "cuda" else self.device.device
+        where = self.device.placement
         for first in range(0, rows, block):
             count = min(block, rows - first)
             places = xp.arange(first, first + count, dtype=xp.int64, device=where)[:, None]
@@ -114,7 +114,7 @@ class EagerEngine:
             arrays = [array for array in arrays if not isinstance(array, SparseRows)]
         widest = max(array.shape[1] for array in arrays)
         if sweep.batch_size is None:
-            weights = max(array.size for array in state.values())
+            weights = max(math.prod(array.shape) for array in state.values())
             return max(2**24 if self.device.kind == "cuda" else 2**16, weights) // widest
         size = min(sweep.batch_size, feed.rows)
         self.device.require_memory(

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
-from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils import check_array, check_consistent_length, check_X_y, column_or_1d
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
-from ..devices import resolve, to_host
-from ..frames import FRAMES, column_names, library
-from ..tables import BLOCK, Table, host_array, is_plain
+from ..arrays import host_array, is_foreign, is_on_card, refuse_masked
+from ..devices import resolve
+from ..frames import FRAMES, column_names, has_rare_types, library, places_of, select_columns
+from ..tables import BLOCK, Table, is_plain
 
 DTYPES = (np.float64, np.float32)
 
@@ -23,7 +24,14 @@ def check_inputs(model: Any, X: Any) -> Any:
     """`X` for a prediction, which itself notices values that are not finite."""
     if (known := _recognise(model, X)) is not None:
         return known
-    return validate_data(model, X, accept_sparse="csr", reset=False, skip_check_array=_is_away(X))
+    X = _check_names(model, X, reset=False)
+    if _is_away(X):
+        table = _read_away(model, X, reset=False)
+        return table.matrix(table.origin) if is_on_card(X) or library(X) else X
+    if _needs_converting(X):
+        validate_data(model, X, reset=False, skip_check_array=True)
+        return check_array(host_array(X, "X"), estimator=model, input_name="X")
+    return validate_data(model, X, accept_sparse="csr", reset=False)
 
 
 def explain(model: Any, X: Any) -> None:
@@ -36,28 +44,71 @@ def check_rows(
     model: Any, X: Any, y: Any, weight: Any, reset: bool = False, stream: bool = False
 ) -> tuple[Any, Any, np.ndarray | None]:
     """A data set with finite float inputs, and with `y` a vector unless it has several columns."""
-    if _is_away(X):
-        table = Table(validate_data(model, X, reset=reset, skip_check_array=True), "X")
-        table.check_finite(X := table.matrix(resolve(model.device)))
-        y = check_array(_to_host(y), ensure_2d=False, dtype=None, input_name="y")
-        check_consistent_length(X, y)
-    elif not reset and (known := _recognise_rows(model, X, y)):
-        X, y = known
-    else:
-        X, y = validate_data(
-            model, X, y, accept_sparse="csr", multi_output=True, dtype=DTYPES, reset=reset
-        )
+    y = host_values(y, "y")
+    known = None if reset else _recognise_rows(model, X, y)
+    X, y = known or _validate_rows(model, _check_names(model, X, reset), y, reset)
     if y.ndim == 2 and y.shape[1] == 1:
         y = column_or_1d(y.toarray() if issparse(y) else y, warn=True)
     if weight is not None:
         weight = _check_sample_weight(
-            _to_host(weight),
+            weight if isinstance(weight, Real) else host_values(weight, "sample_weight"),
             y,
             dtype=np.float64,
             ensure_non_negative=True,
             allow_all_zero_weights=stream,
         )
     return X, y, weight
+
+
+def _validate_rows(model: Any, X: Any, y: Any, reset: bool) -> tuple[Any, Any]:
+    if _is_away(X):
+        table = _read_away(model, X, reset)
+        table.check_finite(X := table.matrix(resolve(model.device)))
+        y = check_array(y, accept_sparse="csr", ensure_2d=False, dtype=None, input_name="y")
+        check_consistent_length(X, y)
+        return X, y
+    settings = {"accept_sparse": "csr", "multi_output": True, "dtype": DTYPES}
+    if _needs_converting(X):
+        validate_data(model, X, y, reset=reset, skip_check_array=True)
+        return check_X_y(host_array(X, "X"), y, estimator=model, **settings)
+    return validate_data(model, X, y, reset=reset, **settings)
+
+
+def _read_away(model: Any, X: Any, reset: bool) -> Table:
+    """Check the columns of data that is to stay on its device."""
+    table = Table(X, "X")
+    if table.ndim != 2:
+        raise ValueError("Expected 2D array, got 1D array instead. Reshape your data to rows.")
+    heading = X.head(1).to_pandas() if library(X) == "cudf" else X
+    validate_data(model, heading, reset=reset, skip_check_array=True)
+    return table
+
+
+def _check_names(model: Any, X: Any, reset: bool) -> Any:
+    """`X` with its columns in the order of training, where scikit-learn would not look.
+
+    That is where the names are not text, such as years, either now or in training. Mere positions
+    beside names that are text are left to its warning.
+    """
+    refuse_masked(X, "X")
+    given = column_names(X)
+    numbered = given is not None and _is_numbered(X)
+    if reset:
+        model._column_names = given if numbered else None
+        return X
+    numbers, texts = vars(model).get("_column_names"), vars(model).get("feature_names_in_")
+    wanted = numbers if texts is None else tuple(texts)
+    if given is None or wanted is None or given == wanted or not (numbers or numbered):
+        return X
+    positions = tuple(map(str, range(len(wanted))))
+    if bool(numbers) != numbered and (numbers or given) == positions and set(given) != set(wanted):
+        return X
+    return select_columns(X, places_of(wanted, given, "X"))
+
+
+def _is_numbered(frame: Any) -> bool:
+    """Whether any of a table's names is not text, which only pandas and its like allow."""
+    return hasattr(frame, "iloc") and set(map(type, frame.columns.tolist())) != {str}
 
 
 def host_values(values: Any, name: str) -> Any:
@@ -120,7 +171,7 @@ def _recognise(model: Any, X: Any) -> Any:
 
 
 def _recognise_rows(model: Any, X: Any, y: Any) -> tuple[Any, np.ndarray] | None:
-    X, y = _recognise(model, X), y.to_numpy() if library(y) in FRAMES else y
+    X = _recognise(model, X)
     sound = (
         X is not None
         and type(y) is np.ndarray
@@ -133,19 +184,19 @@ def _recognise_rows(model: Any, X: Any, y: Any) -> tuple[Any, np.ndarray] | None
 
 
 def _has_no_gaps(array: np.ndarray) -> bool:
-    if array.dtype.kind == "O":
-        return set(map(type, array.flat)) == {str}
-    return array.dtype.kind in "biuU" or (
+    """Python objects have been searched by `host_values`."""
+    return array.dtype.kind in "biuUO" or (
         array.dtype.kind == "f" and np.isfinite(array).all().item()
     )
 
 
-def _is_away(array: Any) -> bool:
-    """Whether `array` belongs to a device or a namespace of which scikit-learn would make NumPy."""
-    return not isinstance(array, np.ndarray | np.generic) and (
-        hasattr(array, "__cuda_array_interface__") or hasattr(array, "__array_namespace__")
-    )
+def _is_away(X: Any) -> bool:
+    """Whether `X` belongs to a device or a namespace of which scikit-learn would make NumPy."""
+    if isinstance(X, np.ndarray | np.generic):
+        return False
+    return is_on_card(X) or library(X) == "cudf" or hasattr(X, "__array_namespace__")
 
 
-def _to_host(array: Any) -> Any:
-    return to_host(array) if _is_away(array) else array
+def _needs_converting(X: Any) -> bool:
+    """Whether scikit-learn's own conversion might fail, as for a tensor with a gradient."""
+    return is_foreign(X) or has_rare_types(X)
