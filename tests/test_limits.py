@@ -1,6 +1,7 @@
 """xpnet keeps to the cores and the memory that it is given."""
 
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from xpnet import cgroups
 from xpnet.engines import threads
 
 GIB = 2**30
+VARIABLES = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]
 
 
 @pytest.fixture
@@ -26,17 +28,18 @@ def machine(monkeypatch, tmp_path):
     monkeypatch.setattr(cgroups, "MEMBERSHIPS", tmp_path / "memberships")
     monkeypatch.setattr(cgroups, "cores", cgroups.cores.__wrapped__)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
-    for name in threads.VARIABLES:
+    for name in VARIABLES:
         monkeypatch.delenv(name, raising=False)
     with threadpool_limits(8):
         yield write
 
 
-@pytest.mark.parametrize("name", threads.VARIABLES)
+@pytest.mark.parametrize("name", VARIABLES)
 @pytest.mark.parametrize(
     ("value", "expected"), [("3", 3), ("16", 8), ("4,2", 4), ("x", 8), ("0", 8)]
 )
 def test_a_variable_limits_threads(machine, monkeypatch, name, value, expected):
+    monkeypatch.delitem(sys.modules, "threadpoolctl")
     monkeypatch.setenv(name, value)
     assert threads.available() == expected
 

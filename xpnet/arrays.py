@@ -61,8 +61,7 @@ def is_on_card(data: Any) -> bool:
 
 
 def refuse_masked(data: Any, name: str) -> None:
-    """Raise if `data`, or a row in a list, has a masked value. NumPy would use what it hides."""
-    data = join_list(data)
+    """Raise if `data` has a masked value. NumPy would use what the mask hides."""
     if hasattr(data, "mask") and np.ma.is_masked(data):
         place = tuple(map(int, np.argwhere(np.ma.getmaskarray(data))[0]))
         raise ValueError(f"{name} has a masked value at {place}; fill it or drop its row")

@@ -1,6 +1,7 @@
 """How many threads to use, the pool that they sleep in between jobs, and surviving a fork."""
 
 import functools
+import math
 import os
 import sys
 import threading
@@ -10,9 +11,6 @@ from typing import Any
 
 from .. import cgroups
 
-VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-"""joblib and Dask limit their worker processes through these."""
-
 IMPORTING = threading.RLock()
 """To be held while an engine is imported, which holds a lock of Python's own."""
 
@@ -21,13 +19,22 @@ FREE_AT_FORK: list[Any] = [IMPORTING]
 
 
 def available() -> int:
-    """The least of the CPU affinity, the container's quota, `VARIABLES` and `threadpool_limits`."""
+    """The least of the CPU affinity, the container's quota, and what BLAS and OpenMP may use.
+
+    joblib and Dask limit their workers through variables, and users through `threadpool_limits`.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    asked = (os.environ.get(name, "").partition(",")[0].strip() for name in VARIABLES)
-    limits = [cores or 1, cgroups.cores(), *(int(n) for n in asked if n.isdecimal() and int(n))]
+    limits = [cores or 1, cgroups.cores(), _variable("OMP_NUM_THREADS")]
     if "threadpoolctl" in sys.modules:  # or else nobody can have set a limit through it
         limits += [max(pool.num_threads or 1 for pool in pools) for pools in _native_pools()]
+    else:  # what the BLAS would have reported
+        limits += [_variable("OPENBLAS_NUM_THREADS"), _variable("MKL_NUM_THREADS")]
     return int(min(limits))
+
+
+def _variable(name: str) -> float:
+    asked = os.environ.get(name, "").partition(",")[0].strip()
+    return int(asked) if asked.isdecimal() and int(asked) else math.inf
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array, check_consistent_length, check_X_y, column_or_1d
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
-from ..arrays import host_array, is_foreign, is_on_card, refuse_masked
+from ..arrays import host_array, is_foreign, is_on_card, join_list, refuse_masked
 from ..devices import resolve
 from ..frames import FRAMES, column_names, has_rare_types, library, places_of, select_columns
 from ..tables import BLOCK, Table, is_plain
@@ -90,7 +90,7 @@ def _check_names(model: Any, X: Any, reset: bool) -> Any:
     That is where the names are not text, such as years, either now or in training. Mere positions
     beside names that are text are left to its warning.
     """
-    refuse_masked(X, "X")
+    refuse_masked(join_list(X), "X")
     given = column_names(X)
     numbered = given is not None and _is_numbered(X)
     if reset:
@@ -126,7 +126,7 @@ def host_values(values: Any, name: str) -> Any:
     """
     if values is None or issparse(values):
         return values
-    array = values if type(values) is np.ndarray else host_array(values, name)
+    array = values if type(values) is np.ndarray else host_array(join_list(values), name)
     if array.dtype.kind in "SU" and isinstance(values, list | tuple):
         _refuse_missing(np.array(values, object), name)  # NumPy has turned NaN into "nan"
     if array.dtype.kind not in "OT" or not array.ndim:
@@ -157,6 +157,8 @@ def _refuse_missing(objects: np.ndarray, name: str) -> set[type]:
 def _recognise(model: Any, X: Any) -> Any:
     """`X` as a float matrix if it plainly has the model's columns, or else None."""
     names = vars(model).get("feature_names_in_")
+    if names is None and type(X) is not np.ndarray:
+        names = vars(model).get("_column_names")
     if names is not None:
         if library(X) not in FRAMES or column_names(X) != tuple(names):
             return None
