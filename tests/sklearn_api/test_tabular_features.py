@@ -146,6 +146,7 @@ def test_a_column_settles_how_its_text_is_read(written, clean):
         ["rs123", "rs456"],
         ["R12", "R134"],
         ["5 kg", "3 m"],
+        ["20 degC", "70 degF"],
         ["shop 1", "shop 2"],
         ["18-24", "25-34"],
         ["1.2.3", "1.4.0"],

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from xpnet.sklearn.tabular import version1
 from xpnet.sklearn.tabular.features import Encoder
 from xpnet.sklearn.tabular.parsing import Reading
+from xpnet.sklearn.tabular.reading import dates
 from xpnet.sklearn.tabular.reading.sources import open_table, split
 
 MINUS = "\N{MINUS SIGN}"
@@ -77,6 +78,8 @@ BIG = [2**60, 2**60 + 1, 2**60 + 2]
         (["1,5", "2,000", "electric"], [1.5, 2000]),
         (["North", "South East", "West"], ["north", " SOUTH  east "]),
         (["Caf\u00e9", "Straße", "x"], ["cafe\u0301", "STRASSE"]),
+        (["North", "Ltd.", "x"], ["North.", "\uff2c\uff34\uff24"]),
+        (["5", "12.5", "unknown"], ["$5.00", "EUR 12.50"]),
         (["N/A", "b", "c"], [np.nan, "b"]),
         ([None, "b", "c"], ["#N/A", "B"]),
         (["007", "012", "x"], [7.0, 12.0]),
@@ -178,6 +181,9 @@ def test_a_number_that_could_be_two_levels_is_refused():
         lambda x: f"EUR {x:.2f}",
         lambda x: f"{x:.2f} USD" if int(x) % 2 else f"US${x:.2f}",
         lambda x: f"Rs. {x:.2f}",
+        lambda x: f"Ksh {x:,.2f}",
+        lambda x: f"R{x:.2f}",
+        lambda x: f"{x}".translate({code: code + 0xFEE0 for code in range(33, 127)}),
         lambda x: f"{x / 1e6:.8f}M" if abs(x) > 1e5 else f"{x / 1e3:.5f}k" if abs(x) > 1e3 else x,
         lambda x: f"£{x / 1e6:.8f}m" if abs(x) > 1e4 else f"£{x}",
         lambda x: f"{x / 1e6:.8f} million people" if abs(x) > 1e4 else f"{x} people",
@@ -219,6 +225,7 @@ def test_written_amounts_are_read(write):
         (["1 year", "2 years", "10+ years"], [1, 2, 10]),
         (["45 min", "1h 30m", "2 h", "5 min"], [45, 90, 120, 5]),
         (["12,- €", "3,50 €"], [12, 3.5]),
+        (["4.5/5", "3/5"], [4.5, 3]),
         (["$.75", "$1"], [0.75, 1]),
         (["1 days 02:00:00", "-1 days +23:00:00", "0:01:30"], [93600, -3600, 90]),
     ],
@@ -240,6 +247,13 @@ def test_a_stray_word_excuses_only_words():
             read(encoder, [value])
 
 
+def test_thousands_that_a_csv_reader_took_for_fractions_are_refused():
+    encoder = learn(["987", "1.234"])
+    assert_array_equal(read(encoder, [987.0, 1234.5, np.nan]), [987, 1234.5, np.nan])
+    with pytest.raises(ValueError, match="'a' of X had dots between thousands"):
+        read(encoder, through_csv(["987", "1.234"]))
+
+
 def test_another_currency_is_refused():
     with pytest.raises(ValueError, match="'a' of X held numbers"):
         read(learn(["$1", "$2"]), ["EUR 3"])
@@ -251,13 +265,14 @@ def test_another_currency_is_refused():
         [f"{'$€'[n % 2]}{n}.50" for n in range(100)],
         [f"{n} {['kg', 'cm'][n % 2]}" for n in range(100)],
         [f"{n}{'.,'[n % 2]}5" for n in range(100)],
+        [f"${n}k - ${n + 20}k" for n in range(100)],
         [f"{n}%" if n % 2 else f"0.{n}" for n in range(100)],
         [t.strftime(["%d/%m/%Y", "%m/%d/%Y"][n % 2]) for n, t in enumerate(TIMES)],
         [f"{a}/{b}/2024" for a in range(1, 13) for b in range(1, 13)],
     ],
 )
 def test_an_ambiguous_column_is_refused_by_name(values):
-    with pytest.raises(ValueError, match=r"column 'a' of X has (amounts|dates) .* Convert"):
+    with pytest.raises(ValueError, match=r"column 'a' of X has (amounts|dates|ranges) .* Convert"):
         learn(values)
     assert learn(pd.Categorical(values * 2)).readings[0].kind == "category"
 
@@ -301,7 +316,7 @@ def test_written_dates_are_read(form, unit):
     assert_array_equal(understood([time.strftime(form) for time in TIMES]), expected)
 
 
-@pytest.mark.parametrize("language", ["de", "es", "fr", "it", "nl", "pt"])
+@pytest.mark.parametrize("language", dates.LANGUAGES)
 @pytest.mark.parametrize("length", ["medium", "full"])
 def test_dates_in_other_languages_are_read(language, length):
     written = [format_date(time, length, language) for time in TIMES]

@@ -55,12 +55,13 @@ class Part(NamedTuple):
 def mix(parts: Sequence[Part], inputs: Inputs) -> np.ndarray:
     """The blend's outputs, in float64."""
     x = {ramps: inputs.select(ramps) for ramps in {part.kind.ramps for part in parts}}
+    shares = [part.share / len(part.networks) for part in parts for _ in part.networks]
+    outputs = (net.forward(x[part.kind.ramps]) for part in parts for net in part.networks)
+    if len(inputs.matrix) == 1:  # one product is quicker than a sum, but holds all outputs at once
+        return np.array([shares]) @ np.concatenate(list(outputs))
     total = np.zeros((len(inputs.matrix), parts[0].networks[0].sizes[-1]))
-    for part in parts:
-        for network in part.networks:
-            total += np.float64(part.share / len(part.networks)) * network.forward(
-                x[part.kind.ramps]
-            )
+    for share, output in zip(shares, outputs, strict=True):
+        total += np.float64(share) * output
     return total
 
 

@@ -103,6 +103,8 @@ class Category:
     """The codes for all other spellings, by `levels.meaning`."""
     unclear: dict[str, list[str]] = field(default_factory=dict)
     """Numbers that could be either of several levels, as 3.1 could be "3.1" or "3.10"."""
+    has_numbers: bool = False
+    """Whether some levels are numbers, which may later come as amounts such as $12."""
 
     @classmethod
     def learn(cls, column: Column, targets: np.ndarray) -> "Category | None":
@@ -118,6 +120,7 @@ class Category:
         for code, level in enumerate(found):
             self.codes |= dict.fromkeys(level.spellings, min(code, len(common)))
             self.meanings.setdefault(level.meaning, min(code, len(common)))
+        self.has_numbers = any(map(levels.is_number, self.meanings))
         repeated = {text for text, n in Counter(level.meaning for level in common).items() if n > 1}
         if repeated:
             repeated -= {levels.meaning(value) for value in values if not isinstance(value, str)}
@@ -156,7 +159,10 @@ class Category:
             )
         if (code := self.codes.get(levels.spelling(value))) is not None:
             return code
-        return self.meanings.get(levels.meaning(value), len(self.means) - 1)
+        if (code := self.meanings.get(levels.meaning(value))) is not None:
+            return code
+        number = levels.plain_number(value) if self.has_numbers else None
+        return self.meanings[number] if number in self.meanings else len(self.means) - 1
 
     def read_column(self, column: Column) -> np.ndarray:
         values, places = column.distinct

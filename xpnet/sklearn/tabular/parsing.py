@@ -31,6 +31,8 @@ class Reading(NamedTuple):
     currency: str = ""
     magnitudes: bool = False
     """Whether 19m is nineteen million, since training had values such as 850k."""
+    thousands: bool = False
+    """Whether training had only whole numbers such as 1.234, which a CSV reader would misread."""
     zone: str = "UTC"
     """Where a time without a zone is: a name, `zones.NO_ZONE` or `zones.SEVERAL_ZONES`."""
     first_year: int = dates.FIRST_YEAR
@@ -40,8 +42,13 @@ class Reading(NamedTuple):
 
     def read(self, value: Any) -> float:
         """The number, or NaN for a missing value. Dates and durations are in seconds."""
-        if type(value) is float and self.kind == "number":
-            return value
+        if isinstance(value, float | np.floating) and self.kind == "number":
+            if self.thousands and -1000 < value < 1000 and not value.is_integer():
+                raise Unreadable(
+                    f"had dots between thousands in training, but now has the fraction {value}. "
+                    'Read it as text, or with thousands="." and decimal=",".'
+                )
+            return float(value)
         if is_absent(value := as_text(value)):
             return math.nan
         if self.only and isinstance(value, str) and not re.fullmatch(self.only, value.lower()):
@@ -93,8 +100,13 @@ class Reading(NamedTuple):
     def _factor(self, amount: amounts.Amount) -> float | None:
         """What the digits are multiplied by. None for another currency, or an unrelated unit."""
         has_own_unit = amount.after.strip().lower() == self.unit.lower()
-        written = amounts.notation(amount.before, "" if has_own_unit else amount.after)
-        if written is None or (self.currency and written.currency not in ("", self.currency)):
+        after = "" if has_own_unit else amount.after
+        written = amounts.notation(amount.before, after)
+        if written is None and self.currency:
+            before = amount.before.replace(self.currency, amounts.ANY_CURRENCY, 1)
+            written = amounts.notation(before, after)
+        allowed = "", self.currency, amounts.ANY_CURRENCY
+        if written is None or (self.currency and written.currency not in allowed):
             return None
         magnitude, unit = written.magnitude, written.unit
         if written.doubtful and not self.magnitudes:

@@ -26,7 +26,7 @@ def upgrade(encoder: Encoder) -> None:
             # Only bands are found by meaning: their spelling depended on the rest of the batch.
             bands = [name for name in category.codes if levels.INTERVAL.fullmatch(name)]
             category.meanings = {levels.meaning(name): category.codes[name] for name in bands}
-            category.unclear = {}
+            category.unclear, category.has_numbers = {}, False
 
 
 def _reading(kind: str, style: str, unit: str, lenient: object) -> Reading:
@@ -41,7 +41,11 @@ def _reading(kind: str, style: str, unit: str, lenient: object) -> Reading:
     if kind == "date":
         ordered = rf"|\d+{_GAP}\d+{_GAP}\d+" if style else ""
         return reading._replace(only=f"{_ISO}|({_DAYS}{ordered}){_TIME}")
-    digits, before, after = r"\s*[-+]?\d[\d.,'\s]*", re.escape(currency), re.escape(reading.unit)
+    digits, before, after = (
+        r"\s*[-+]?\d([\d.,'\s]*\d)?\s*",
+        re.escape(currency),
+        re.escape(reading.unit),
+    )
     return reading._replace(
         only=rf"{_PLAIN}|[-+]?({digits}({before}{after})?|{before}{digits}{after})"
     )

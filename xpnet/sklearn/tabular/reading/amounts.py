@@ -1,10 +1,12 @@
 """Amounts written as text. Babel knows how digits are grouped and the currencies; Pint, units."""
 
 import functools
+import itertools
+import math
 import re
 import unicodedata
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from babel import Locale
 from babel.numbers import NumberFormatError, get_currency_symbol, list_currencies, parse_decimal
@@ -17,20 +19,25 @@ MAGNITUDES = {
     **dict.fromkeys(["b", "bn", "bln", "mrd", "billion"], 1e9),
     **dict.fromkeys(["t", "tn", "trillion"], 1e12),
 }
+ANY_CURRENCY = "\N{CURRENCY SIGN}"
 ALSO_UNITS = frozenset({"m", "mm", "mil", "b", "t", "T", " K", " B", " T"})
 """These may be metres, tonnes or kelvins. They are magnitudes beside money or other magnitudes."""
 
 _LOCALES = {".": ("en", "en_IN"), ",": ("de",)}
 """By decimal mark, the ways of grouping digits that go with it."""
+_FULL_WIDTH = 0xFEE0
+"""How far the wide forms that East Asian keyboards type are from ASCII's."""
 _PLAIN_SIGNS = str.maketrans(
     dict.fromkeys("\N{MINUS SIGN}\N{EN DASH}\N{EM DASH}\N{HYPHEN}\N{NON-BREAKING HYPHEN}", "-")
+    | {chr(code + _FULL_WIDTH): chr(code) for code in range(ord("!"), ord("~") + 1)}
     | {"\N{RIGHT SINGLE QUOTATION MARK}": "'"}
     | dict.fromkeys("\N{ZERO WIDTH SPACE}\N{LEFT-TO-RIGHT MARK}\N{RIGHT-TO-LEFT MARK}\ufeff", "")
 )
 _AMOUNT = re.compile(
-    r"(\D*?)((?:\d(?:[\d.,'\s]*\d)?|(?<!\w)[.,]\d+)(?:[eE][-+]?\d{1,3})?)(\D*|\s*[a-z]+[23])"
+    r"(\D*?)((?:\d(?:[\d.,'\s]*\d)?|(?<!\w)[.,]\d+)(?:[eE][-+]?\d{1,3})?)"
+    r"(\D*|\s*[a-z]+[23]|\s*(?:/|out of)\s*(?:5|10|100)\D*)"
 )
-"""What is before the digits, the digits, and what is after them, which may be a unit such as m2."""
+"""What is before the digits, the digits, and what is after them, such as kg, m2 or /10."""
 _ONES = str.maketrans("0123456789", "1" * 10)
 _GROUP_SPACE = re.compile(r"['\s]")
 _BOUND = re.compile(
@@ -125,14 +132,17 @@ def conversion(unit: str, target: str) -> float | None:
     """How many of `target` one `unit` is. None if they measure different things."""
     if _singular(unit) == _singular(target):
         return 1.0
-    if not (unit and target):
+    if not (_unit_names(unit) and _unit_names(target)):
         return None
-    wanted = _quantities(target)
-    for given in _quantities(unit):
-        for other in wanted:
-            # Temperatures differ by an offset, which no factor can express.
-            if given.is_compatible_with(other) and not given.check("[temperature]"):
-                return float(given.to(other).magnitude)
+    import pint  # slow to load, and few tables need it
+
+    quantity = pint.get_application_registry().Quantity
+    for given, wanted in itertools.product(_unit_names(unit), _unit_names(target)):
+        # Pint raises all of these for words that are no units, or that it cannot combine.
+        with suppress(pint.PintError, ValueError, AttributeError, AssertionError):
+            one, two = (quantity(n, given).to(wanted).magnitude for n in (1.0, 2.0))
+            if math.isclose(two, 2 * one):  # temperatures and decibels have no such factor
+                return float(one)
     return None
 
 
@@ -163,18 +173,12 @@ def _singular(unit: str) -> str:
     return unit.lower().removesuffix("s") if len(unit) > 2 else unit.lower()
 
 
-def _quantities(unit: str) -> list[Any]:
-    """One of each unit that the text may name: "m" is a metre, or else a minute."""
+def _unit_names(unit: str) -> list[str]:
+    """What Pint may call the unit: "m" is a metre, or else a minute."""
     unit = _UNIT_NAMES.get(unit, unit)
-    if not re.fullmatch(r"[^\W\d_]+(?:[ /][^\W\d_]+)?", unit):
+    if not re.fullmatch(r"[a-zA-Zµ]+(?:[ /][a-zA-Z]+)?|(?:[ck]?m|ft|in)[²³]", unit):
         return []
-    import pint  # slow to load, and few tables need it
-
-    found = []
-    for name in ["m", "min"] if unit == "m" else [unit, unit.lower()]:
-        with suppress(pint.PintError, ValueError):
-            found.append(pint.get_application_registry().Quantity(1, name))
-    return found
+    return ["m", "min"] if unit == "m" else [unit, unit.lower()]
 
 
 _locale = functools.cache(Locale.parse)

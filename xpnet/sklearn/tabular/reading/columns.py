@@ -53,7 +53,7 @@ class Column:
     def numbers(self, reading: Reading) -> np.ndarray:
         """The values, with NaN for missing ones. Dates and durations are in seconds."""
         values, dtype = self.values, self.values.dtype.kind
-        if reading.kind == "number" and dtype in "biuf":
+        if reading.kind == "number" and dtype in "biuf" and not reading.thousands:
             return values
         if (reading.kind, dtype) == ("number", "m"):
             return seconds(values)

@@ -16,7 +16,9 @@ from .clocks import CLOCK, DAY, clock_seconds
 from .values import LONGEST
 from .zones import zone_named
 
-LANGUAGES = "en", "de", "es", "fr", "it", "nl", "pt"
+LANGUAGES = "en", "da", "de", "es", "fr", "it", "nb", "nl", "pl", "pt", "ru", "sv"
+FILLERS = "de", "del", "den", "er", "feira", "um", "à", "\N{CYRILLIC SMALL LETTER GHE}"
+"""Words that those languages put between the parts of a date."""
 FIRST_YEAR = 1969
 """Two-digit years are in the century from this year on, unless the column shows otherwise."""
 NO_CENTURY = 400
@@ -153,15 +155,15 @@ def _names() -> parser.parserinfo:
     days = [get_day_names("wide", locale=code) for code in LANGUAGES]
 
     class Names(parser.parserinfo):
-        JUMP = [*parser.parserinfo.JUMP, "de", "del", "er", "feira", "um", "à"]  # noqa: RUF012
-        MONTHS = [  # noqa: RUF012
+        JUMP: Any = (*parser.parserinfo.JUMP, *FILLERS)
+        MONTHS: Any = tuple(
             (*english, *(names[number].rstrip(".") for names in months))
             for number, english in enumerate(parser.parserinfo.MONTHS, 1)
-        ]
-        WEEKDAYS: Any = [  # noqa: RUF012
+        )
+        WEEKDAYS: Any = tuple(
             (*english, *(names[number].split("-")[0] for names in days))
             for number, english in enumerate(parser.parserinfo.WEEKDAYS)
-        ]
+        )
 
         def convertyear(self, year: int, century_specified: bool = False) -> int:
             return year if century_specified or year >= 100 else NO_CENTURY + year

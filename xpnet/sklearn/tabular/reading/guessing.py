@@ -22,6 +22,8 @@ CATEGORY = Reading("category")
 _PADDED = re.compile(r"0\d+")
 _WORD = re.compile(r"(?![-+]?inf(?:inity)?$|true$|false$)\D+", re.IGNORECASE)
 _VERSION = re.compile(r"\d+\.(?:0|[1-9]\d*)")
+_CENTS = re.compile(r"^[\d\s]+[.,]\d+$|[.,]\d{3}([.,]\d\d)?$")
+_RANGE = re.compile(r"\s*(?:-|\bto\b)\s*")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 
 
@@ -57,8 +59,13 @@ def _candidates(values: Sequence[Any]) -> Iterator[Reading]:
     texts = _texts(values)
     found = [amount for amount in map(amounts.split_amount, sample(texts)) if amount]
     reading = _amount_reading(found, _units(sample(texts)))
-    for mark in ",." if _dots_are_thousands(texts, found) else ".,":
-        yield reading._replace(style=mark)
+    if not reading.currency and len(values) > FEW_LEVELS:
+        reading = reading._replace(currency=_strange_currency(found))
+    if _dots_are_thousands(texts, found):
+        are_whole = len(texts) == len(values) and not any("," in text for text in texts)
+        yield reading._replace(style=",", thousands=are_whole)
+    yield reading._replace(style=".")
+    yield reading._replace(style=",")
     if dated := date_reading(values):
         yield dated
 
@@ -125,6 +132,13 @@ def _amount_reading(found: Sequence[amounts.Amount], units: Counter[str]) -> Rea
     return Reading("number", unit=unit, currency=currency, magnitudes=magnitudes)
 
 
+def _strange_currency(found: Sequence[amounts.Amount]) -> str:
+    """A word before decimals, as in "Ksh 12.50". Before whole numbers it is a name: "shop 12"."""
+    words = Counter(a.before.strip("+-( ") for a in found if _CENTS.search(a.digits))
+    word, count = words.most_common(1)[0] if words else ("", 0)
+    return word if 2 * count > len(found) and amounts.notation(word, "") is None else ""
+
+
 def _dots_are_thousands(texts: Sequence[str], found: Sequence[amounts.Amount]) -> bool:
     """Whether 1.234 is 1234, as it is beside 987. `found` is a sample of the texts' amounts.
 
@@ -162,6 +176,12 @@ def _merges_levels(reading: Reading, values: Sequence[Any]) -> bool:
     return any(len(kinds) > 1 for kinds in bounds.values())
 
 
+def _is_range_of_money(text: str) -> bool:
+    ends = list(map(amounts.split_amount, _RANGE.split(amounts.plain_signs(text))))
+    written = [n for end in ends if end and (n := amounts.notation(end.before, end.after))]
+    return len(ends) == len(written) == 2 and any(n.currency for n in written)
+
+
 def _refuse_mixtures(texts: Sequence[str], count: int) -> None:
     """Raise if nearly all of `count` values are amounts or dates, which no one reading fits."""
     enough = (1 - STRAY_SHARE) * count
@@ -173,6 +193,8 @@ def _refuse_mixtures(texts: Sequence[str], count: int) -> None:
             "amounts with several currencies, units or decimal marks",
             "numbers in one unit",
         )
+    elif sum(map(_is_range_of_money, texts)) >= enough:
+        what, cure = "ranges of amounts", "a column for each end"
     else:
         return
     examples = {re.sub(r"\d+", "0", text): text for text in texts}

@@ -68,7 +68,7 @@ def meaning(value: Any) -> str:
     if text in FLAGS:
         return spelling(FLAGS[text])
     if text[0].isalpha() or len(text) > LONGEST:
-        return text
+        return text.removesuffix(".")
     if band := INTERVAL.fullmatch(text):
         return f"{band[1]}{meaning(band[2])}, {meaning(band[3])}{band[4]}"
     if is_number(text):
@@ -76,6 +76,12 @@ def meaning(value: Any) -> str:
     if _DATE.match(text) and (time := Reading("date").parse(text.upper())) is not None:
         return f"{time} since 1970"
     return text if (length := duration(text)) is None else f"{length} seconds"
+
+
+def plain_number(value: Any) -> str | None:
+    """The meaning of an amount such as $12.50 without its currency. None for other values."""
+    number = Reading("number").parse(value.strip()) if isinstance(value, str) else None
+    return None if number is None else meaning(number)
 
 
 def group(values: Sequence[Any], places: np.ndarray, targets: np.ndarray) -> list[Level]:

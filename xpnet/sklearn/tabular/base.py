@@ -1,0 +1,217 @@
+"""What both tabular estimators do: read a table, train the blend, and run it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import _fit_context
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted
+
+from ...devices import Device, resolve
+from ...errors import check_count
+from ..checks import host_values
+from ..versions import Versioned
+from . import version1
+from .blend import Labelled, fit_blend, mix
+from .features import Encoder, Inputs
+from .members import Plan, default_batch_size, default_epochs, default_members
+from .names import find_columns, learn_names
+from .reading.columns import Column
+from .reading.sources import open_table
+from .reading.values import Unreadable
+
+FEW_ROWS = 8
+"""Up to so many rows are read a value at a time."""
+
+
+class HostScore:
+    """scikit-learn's `score`, for targets of any library and on any device."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of a classifier, or the R² of a regressor.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+        """
+        y, weight = host_values(y, "y"), host_values(sample_weight, "sample_weight")
+        return float(super().score(X, y, weight))  # type: ignore[misc]
+
+
+class BaseTabular(Versioned, ABC):
+    """A fit that fails or is interrupted changes nothing."""
+
+    _state_version = 2
+    _parameter_constraints: ClassVar[dict] = {
+        "n_members": [Interval(Integral, 1, None, closed="left"), None],
+        "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
+        "epochs": [Interval(Integral, 1, None, closed="left"), None],
+        "device": [str, Device],
+        "random_state": ["random_state"],
+        "progress": ["boolean", None],
+    }
+
+    def __init__(
+        self,
+        *,
+        n_members: int | None = None,
+        hidden_layer_sizes: Sequence[int] | int = (128, 128, 128),
+        epochs: int | None = None,
+        device: str | Device = "cpu",
+        random_state: Any = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_members = n_members
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.epochs = epochs
+        self.device = device
+        self.random_state = random_state
+        self.progress = progress
+
+    @abstractmethod
+    def _learn_target(self, y: np.ndarray, weight: np.ndarray | None) -> tuple[int, str]:
+        """Learn what `_encode_target` needs. Return the networks' number and kind of outputs."""
+
+    @abstractmethod
+    def _encode_target(
+        self, y: np.ndarray, weight: np.ndarray | None, name: str
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """`y` as a float32 column, and the rows' weights in the loss."""
+
+    def _screen(self, y: np.ndarray, weight: np.ndarray | None, name: str) -> np.ndarray | None:
+        """The rows' weights, with zero for those whose target cannot be meant."""
+        return weight
+
+    def _describe_target(self, y: np.ndarray) -> np.ndarray:
+        """Standardised columns, for judging inputs and for describing a category's levels."""
+        return y.astype(np.float64)
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Encode the table, train the networks and blend them.
+
+        Parameters
+        ----------
+        X : data frame, Arrow table, array, or list of rows or of dicts
+            Numbers, booleans, text, categories, dates and durations, any of which may be missing.
+        y : of shape (n_samples,)
+        sample_weight : of shape (n_samples,), optional
+            Only the ratios matter. Rows with a weight of zero are left out.
+        X_val, y_val, sample_weight_val : optional
+            Rows to choose the blend on. The networks then hold out none of `X`.
+        """
+        before = dict(vars(self))
+        try:
+            self._fit((X, y, sample_weight), (X_val, y_val, sample_weight_val))
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("_state_version") == 1:
+            state["_state_version"] = 2
+            if "_encoder" in state:
+                version1.upgrade(state["_encoder"])
+        super().__setstate__(state)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _fit(self, data: tuple, validation: tuple) -> None:
+        device, rng = resolve(self.device), check_random_state(self.random_state)
+        sizes = np.atleast_1d(self.hidden_layer_sizes).tolist()
+        hidden = tuple(check_count("each of hidden_layer_sizes", size) for size in sizes)
+        columns, y, weight = self._check_rows(*data)
+        outputs, output = self._learn_target(y, weight)
+        columns, y, weight = self._counted_rows(columns, y, weight, "y")
+        self._encoder = encoder = Encoder()
+        targets = self._describe_target(y)
+        rows = Labelled(encoder.learn(columns, targets, rng.randint(2**31)), y, weight)
+        held = self._read_validation(*validation)
+
+        self.n_members_ = int(self.n_members or default_members(len(y)))
+        self.epochs_ = int(self.epochs or default_epochs(len(y)))
+        batch_size = default_batch_size(len(y))
+        plan = Plan(hidden, outputs, output, self.epochs_, batch_size, device, self.progress)
+        self._parts = fit_blend(plan, self.n_members_, rows, targets, held, rng)
+        self._placed = self.device
+        self.blend_ = {(part.kind.name, part.epochs): part.share for part in self._parts}
+        kinds = {place: reading.kind for place, reading in encoder.readings.items()}
+        self.feature_kinds_ = [kinds.get(place, "unused") for place in range(len(columns))]
+
+    def _check_rows(
+        self, X: Any, y: Any, weight: Any, suffix: str = ""
+    ) -> tuple[list[Column], np.ndarray, np.ndarray | None]:
+        source = open_table(X, f"X{suffix}")
+        if not suffix:
+            learn_names(self, source)
+        columns = [source.column(place) for place in find_columns(self, source)]
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        y = column_or_1d(host_values(y, f"y{suffix}"), warn=True)
+        if len(y) != (rows := len(columns[0].values)):
+            raise ValueError(f"X{suffix} has {rows} rows, but y{suffix} has {len(y)}")
+        if (weight := host_values(weight, f"sample_weight{suffix}")) is not None:
+            weight = _check_sample_weight(weight, y, dtype=np.float64, ensure_non_negative=True)
+            weight = weight / weight.max()
+        return columns, y, self._screen(y, weight, f"y{suffix}")
+
+    def _counted_rows(
+        self, columns: list[Column], y: np.ndarray, weight: np.ndarray | None, name: str
+    ) -> tuple[list[Column], np.ndarray, np.ndarray | None]:
+        """The rows that have any weight, with their targets encoded."""
+        y, weight = self._encode_target(y, weight, name)
+        if weight is None or weight.all():
+            return columns, y, weight
+        if not len(rows := np.flatnonzero(weight)):
+            raise ValueError(f"class_weight leaves every row of {name} with a weight of zero")
+        return [column.take(rows) for column in columns], y[rows], weight[rows]
+
+    def _read_validation(self, X: Any, y: Any, weight: Any) -> Labelled | None:
+        if X is None and y is None and weight is None:
+            return None
+        if X is None or y is None:
+            raise ValueError("validation needs both X_val and y_val")
+        columns, y, weight = self._counted_rows(*self._check_rows(X, y, weight, "_val"), "y_val")
+        return Labelled(self._encoder.read(columns), y, weight)
+
+    def _outputs(self, X: Any) -> Iterator[np.ndarray]:
+        """The blend's outputs, a block of rows at a time."""
+        if "_parts" not in vars(self):  # the check itself is slow beside one row's prediction
+            check_is_fitted(self, "_parts")
+        blocks = self._inputs(X)
+        if self.device != self._placed:
+            self._parts = [
+                part._replace(networks=[network.to(self.device) for network in part.networks])
+                for part in self._parts
+            ]
+            self._placed = self.device
+        return (mix(self._parts, inputs) for inputs in blocks)
+
+    def _inputs(self, X: Any) -> Iterable[Inputs]:
+        source = open_table(X)
+        places = find_columns(self, source)
+        if source.count <= FEW_ROWS and (rows := source.rows()) is not None:
+            with suppress(Unreadable):  # reading by column then raises, with the column's name
+                return [self._encoder.read_rows(rows, places)]
+        return self._encoder.read([source.column(place) for place in places]).blocks()
