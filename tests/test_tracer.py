@@ -44,6 +44,14 @@ def test_ordinary_code_means_what_it_does_in_numpy(name, dtype):
     cases.assert_ordinary(compiled(cases.ORDINARY[name], x, y), name, x, y)
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_random_chains_of_functions_on_random_shapes(seed):
+    rng, function = np.random.default_rng(seed), cases.random_function(seed)
+    x, y = rng.normal(size=(2, rng.choice([1, 9, 1001]), rng.choice([1, 2, 8, 17, 67])))
+    expected = function(np, x, y)
+    np.testing.assert_allclose(compiled(function, x, y), expected, 1e-9, 1e-9, strict=True)
+
+
 OVER_THE_BATCH = {
     "everything": lambda xp, x: xp.sum(x) * xp.mean(x) + xp.max(x) - xp.min(x, axis=(0, -1)),
     "columns": lambda xp, x: xp.sum(xp.mean(x, axis=0) * xp.max(x, axis=-2), axis=0),

@@ -64,6 +64,7 @@ ORDINARY = {
     "stack": lambda xp, x, y: xp.stack([x[:, 0] * y[:, 1], xp.min(y, axis=1)], axis=1),
     "cumulative_sum": lambda xp, x, y: xp.cumulative_sum(x, axis=1),
     "expand_dims": lambda xp, x, y: x / xp.expand_dims(xp.std(x, axis=-1, correction=1), axis=1),
+    "a wider sum": lambda xp, x, y: xp.sum(x, axis=1, dtype=xp.float64, keepdims=True),
     "counts": lambda xp, x, y: xp.sum(x > 0, axis=1, keepdims=True) + xp.mean(y > 0, 1)[:, None],
     "any and all": lambda xp, x, y: (xp.any(x > 1, axis=1) ^ xp.all(y > -1, axis=-1))[:, None],
     **{
@@ -72,6 +73,38 @@ ORDINARY = {
     },
 }
 """Functions of two matrices of five columns that hold moderate numbers."""
+
+
+PIECES = [
+    lambda xp, a, b: a * b,
+    lambda xp, a, b: xp.sin(a) - xp.cos(3 * b),
+    lambda xp, a, b: xp.where((a > 0.123) | (b < -0.321), a, xp.atan(b)),
+    lambda xp, a, b: (a > 0.123) * xp.ones_like(b),
+    lambda xp, a, b: xp.full_like(a, 0.7),
+    lambda xp, a, b: a - xp.mean(b, axis=-1, keepdims=True),
+    lambda xp, a, b: (xp.min(a, axis=1) * xp.var(b, axis=-1))[:, None],
+    lambda xp, a, b: xp.sum(a > 0.123, axis=1)[:, None] // 2 * b,
+    lambda xp, a, b: xp.any(a > 1.234, axis=1, keepdims=True) * b,
+    lambda xp, a, b: a[:, -1:] + xp.expm1(-xp.abs(b)),
+    lambda xp, a, b: a[:, ::-1] if a.shape[1] < 9 else a[:, 3][:, None],
+    lambda xp, a, b: b + xp.sqrt(xp.arange(b.shape[1], dtype=b.dtype)),
+    lambda xp, a, b: a @ xp.cos(xp.arange(a.shape[1], dtype=a.dtype))[:, None],
+    lambda xp, a, b: a @ (xp.ones((a.shape[1], b.shape[1]), dtype=a.dtype) / a.shape[1]),
+]
+"""Functions of two matrices, each of one column or of the same number of them."""
+
+
+def random_function(seed):
+    """A chain of `PIECES`, each of which takes the last result and an earlier one."""
+
+    def function(xp, x, y):
+        rng, values = np.random.default_rng(seed), [x, y]
+        for piece in rng.choice(PIECES, 6):
+            pair = rng.permutation([len(values) - 1, rng.integers(len(values))])
+            values.append(xp.astype(piece(xp, values[pair[0]], values[pair[1]]), x.dtype))
+        return values[-1] + values[-3]
+
+    return function
 
 
 @dataclass(frozen=True)

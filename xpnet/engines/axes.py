@@ -4,7 +4,6 @@ The graph has only sums, maxima, transposes and products of matrices. A column i
 summing with all others masked out, and columns are joined by choosing among them with `where`.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -85,13 +84,10 @@ def _axes(x: Traced, axis: Any) -> list[int]:
     return sorted(chosen)
 
 
-def _reduce(
-    op: str, xp: Namespace, x: Any, /, axis: Any = None, *, keepdims: Any = False
-) -> Traced:
+def _reduce(op: str, xp: Namespace, x: Traced, axis: Any, keepdims: bool) -> Traced:
     """Booleans and integers are reduced as float64, which is exact up to 2**53."""
-    x = xp.asarray(x)
     if x.dtype.kind != "f":
-        result = _reduce(op, xp, xp.astype(x, FLOAT), axis, keepdims=keepdims)
+        result = _reduce(op, xp, xp.astype(x, FLOAT), axis, keepdims)
         return xp.astype(result, INT if op == "sum" else x.dtype)
     refuse_transposed(x)
     result, axes = x, _axes(x, axis)
@@ -103,7 +99,16 @@ def _reduce(
     return _view(result, x.ndim if keepdims else x.ndim - len(axes))
 
 
-FUNCTIONS |= {op: functools.partial(_reduce, op) for op in ("sum", "max")}
+@_function
+def sum_(
+    xp: Namespace, x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False
+) -> Traced:
+    return _reduce("sum", xp, xp.asarray(x, dtype), axis, keepdims)
+
+
+@_function
+def max_(xp: Namespace, x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Traced:
+    return _reduce("max", xp, xp.asarray(x), axis, keepdims)
 
 
 @_function
