@@ -40,6 +40,7 @@ def model():
         lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
         lambda frame: frame.assign(notes=[[1, 2]] * len(frame)).iloc[:, ::-1],
         lambda frame: frame.rename(columns=lambda name: f" {name.title()}"),
+        lambda frame: [row[::-1] for _, row in frame.iterrows()],
         pa.Table.from_pandas,
         pa.RecordBatch.from_pandas,
         pl.from_pandas,

@@ -16,7 +16,7 @@ from sklearn.preprocessing import TargetEncoder
 
 from ...devices import CPU
 from ...tables import BLOCK
-from .layout import MISSING, ONE_HOT, Layout, bounded, calendar, ramps, scaled, squash
+from .layout import MISSING, ONE_HOT, VALUE, Layout, bounded, calendar, ramps, scaled, squash
 from .parsing import Reading
 from .reading import levels
 from .reading.columns import Column
@@ -177,7 +177,8 @@ class Encoder:
         self.readings: dict[int, Reading] = {}
         """For each column in use, by its place."""
         self.features: dict[tuple[int, int], Number | Category] = {}
-        """By the column's place, and its part: see `layout.VALUE`. The categories are first."""
+        """By the column's place, and its part: `VALUE`, `MISSING` or one of a date's.
+        The categories are first."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {"readings": self.readings, "features": self.features}
@@ -191,12 +192,12 @@ class Encoder:
         for place, (column, reading) in enumerate(zip(columns, readings, strict=True)):
             if reading.kind != "category":
                 values[place] = series = column.numbers(reading)
-                numbers |= {(place, 0): series, (place, MISSING): np.isnan(series)}
+                numbers |= {(place, VALUE): series, (place, MISSING): np.isnan(series)}
                 if reading.kind == "date":
                     parts = enumerate(calendar(series), MISSING + 1)
                     numbers |= {(place, part): found for part, found in parts}
             elif category := Category.learn(column, targets):
-                self.features[place, 0], values[place] = category, category.read_column(column)
+                self.features[place, VALUE], values[place] = category, category.read_column(column)
                 if len(category.means) - 1 > ONE_HOT:
                     crossed[place] = category.learn_means(values[place], targets, seed)
         large = [f for f in self.features.values() if isinstance(f, Category) and f.bins]

@@ -88,9 +88,10 @@ class Reading(NamedTuple):
         if "_" not in text and (mark == "." or "." not in text):
             with suppress(ValueError):
                 return float(text)
-        if (amount := amounts.split_amount(text)) and (factor := self._factor(amount)):
-            digits = amounts.read_digits(amount.digits, mark)
-            return None if digits is None else factor * digits
+        if amount := amounts.split_amount(text):
+            factor, digits = self._factor(amount), amounts.read_digits(amount.digits, mark)
+            if factor and digits is not None:
+                return factor * digits
         if terms := amounts.terms(text):
             factors = [amounts.conversion(unit, self.unit) for _, unit in terms]
             if all(factors):

@@ -13,9 +13,11 @@ from babel.numbers import NumberFormatError, get_currency_symbol, list_currencie
 
 MAGNITUDES = {
     **dict.fromkeys(["k", "thousand", "tsd"], 1e3),
+    "万": 1e4,
     **dict.fromkeys(["lakh", "lakhs"], 1e5),
     **dict.fromkeys(["m", "mn", "mm", "mil", "mln", "mio", "million"], 1e6),
     **dict.fromkeys(["crore", "crores"], 1e7),
+    **dict.fromkeys(["亿", "億"], 1e8),
     **dict.fromkeys(["b", "bn", "bln", "mrd", "billion"], 1e9),
     **dict.fromkeys(["t", "tn", "trillion"], 1e12),
 }
@@ -35,17 +37,20 @@ _PLAIN_SIGNS = str.maketrans(
 )
 _AMOUNT = re.compile(
     r"(\D*?)((?:\d(?:[\d.,'\s]*\d)?|(?<!\w)[.,]\d+)(?:[eE][-+]?\d{1,3})?)"
-    r"(\D*|\s*[a-z]+[23]|\s*(?:/|out of)\s*(?:5|10|100)\D*)"
+    r"(\D*|\s*[a-zA-Z]+[23]|\s*(?:[a-zA-Z]*/|out of)\s*(?:5|10|100)\D*)"
 )
 """What is before the digits, the digits, and what is after them, such as kg, m2 or /10."""
 _ONES = str.maketrans("0123456789", "1" * 10)
 _GROUP_SPACE = re.compile(r"['\s]")
 _BOUND = re.compile(
-    r"[<>]=?|[≤≥~≈]|\b(?:approx|ca|about|over|under|up to|(?:less|more) than)\b\.?", re.IGNORECASE
+    r"[<>]=?|[≤≥~≈]|\b(?:approx|ca|about|from|over|under|up to|(?:less|more) than)\b\.?",
+    re.IGNORECASE,
 )
-_ORDINAL_OR_ROUND = re.compile(r"st|nd|rd|th|\.|[.,]-+")
-"""The endings of 1st, 12. and 12,- add nothing to the number."""
-_MAGNITUDE = re.compile(rf"\s*({'|'.join(MAGNITUDES)})\.?(?=$|[\s$€£+]|/(?![sh]))", re.IGNORECASE)
+_ORDINAL_OR_ROUND = re.compile(r"st|nd|rd|th|\.|[.,/]-+")
+"""The endings of 1st, 12., 12,- and 12/- add nothing to the number."""
+_MAGNITUDE = re.compile(
+    rf"\s*({'|'.join(MAGNITUDES)})\.?(?=$|[\s$€£+円元]|/(?![sh]))", re.IGNORECASE
+)
 _CURRENCY = re.compile(
     r"\b(?P<local>Rp|RM|(?i:kr|rs|fr)(?=[.\s]))\.?(?![^\W\d])|\b[A-Z]{3}\b|[A-Z]{0,3}[^\w\s]"
 )
@@ -78,8 +83,9 @@ def plain_signs(text: str) -> str:
 
 
 def split_amount(text: str) -> Amount | None:
-    """None unless the text has one run of digits."""
-    found = _AMOUNT.fullmatch(plain_signs(text))
+    """None unless the text has one run of digits. Quotes and a margin of error are dropped."""
+    text = plain_signs(text).partition("±")[0].rstrip() or text
+    found = _AMOUNT.fullmatch(text[1:-1] if text[:1] == text[-1:] == '"' else text)
     return Amount(*found.groups()) if found else None
 
 

@@ -18,6 +18,7 @@ CLOCK = (
 """A pattern for 14:30, 2:30:15.5 pm and 2 p.m."""
 _DURATION = re.compile(rf"(?:(?P<days>-?\d+) days?,? \+?|(?P<minus>-))?{CLOCK}", re.IGNORECASE)
 """A clock, or a duration as pandas and Python print it: -1 days +23:00:00."""
+_ISO_DURATION = re.compile(r"P(?:(\d+)D)?T(?=\d)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?")
 
 
 def clock_seconds(clock: re.Match[str]) -> float:
@@ -35,6 +36,8 @@ def duration(value: Any) -> float | None:
         case str() if found := _DURATION.fullmatch(value):
             total = DAY * int(found["days"] or 0) + clock_seconds(found)
             return -total if found["minus"] else total
+        case str() if found := _ISO_DURATION.fullmatch(value):
+            return float(np.dot(list(map(float, found.groups("0"))), [DAY, 3600, 60, 1]))
         case np.timedelta64():
             return float(seconds(value))
         case datetime.timedelta():

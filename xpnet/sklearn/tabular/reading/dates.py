@@ -32,11 +32,13 @@ ZONE_HOURS = {
 _TIME = re.compile(
     rf"(?:[\s,:_]+|(?<=\d)t|^){CLOCK}(?:\s*uhr)?"
     r"(?:\s*(?P<name>z|ut|utc|gmt|msk|[a-z]{1,3}t)(?<!oct)(?<!okt)(?<!sept)(?![a-z/]))?"
-    r"(?:\s*(?P<sign>[-+])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?\b)?(?:\s*\(.*\))?",
+    r"(?:\s*(?P<sign>[-+])(?P<hours>[01]?\d):?(?P<minutes>[0-5]\d)?\b)?(?:\s*\(.*\)|\s[a-z]{3,4}(?<=[tc])$)?",
     re.IGNORECASE,
 )
 _REGION = re.compile(r"[\s\[]([A-Z][a-z]+(?:/[A-Z][\w-]+)+)\]?$")
-_SEPARATORS = re.compile(r"[\s,./'年月日-]+")
+_OTHER_CLOCK = re.compile(r"(?<=\d )(\d\d?)[.h](\d\d)(?:\.(\d\d))?(?=$|\s*[AaPpUu])")
+"""10.30 and 10h30, after a day."""
+_SEPARATORS = re.compile(r"(?:[\s,./'()年月日년월일-]|(?<=\d{4})M)+")
 _THREE_NUMBERS = re.compile(r"(\d\d?) (\d\d?) (\d\d|\d{4})")
 _NUMBERS_WITH_YEAR = re.compile(r"\d{4} \d\d?(?: \d\d?)?|\d\d? \d{4}")
 _QUARTER = re.compile(r"(?P<a>\d{4})? ?q(?P<quarter>[1-4])(?(a)| ?(?P<b>\d{4}))")
@@ -76,6 +78,8 @@ def split_date(text: str) -> Written | None:
         with suppress(KeyError, ValueError, OSError):
             if region := _REGION.search(text):
                 zone, text = zone_named(region[1]), text[: region.start()]
+    if ":" not in text:
+        text = _OTHER_CLOCK.sub(lambda clock: ":".join(filter(None, clock.groups())), text)
     if not (time := _TIME.search(text)):
         return Written(text, zone=zone)
     name, seconds = (time["name"] or "").lower(), clock_seconds(time)
@@ -106,8 +110,7 @@ def lacks_century(day: datetime.datetime) -> bool:
 
 def three_numbers(day: str) -> tuple[str, ...] | None:
     """The numbers of a day such as 01/02/24, whose order is not plain from the text."""
-    words = [word for word in _words(day) if _names().weekday(word) is None]
-    found = _THREE_NUMBERS.fullmatch(" ".join(words))
+    found = _THREE_NUMBERS.fullmatch(_words(day))
     return found.groups() if found else None
 
 
@@ -118,8 +121,7 @@ def read_day(text: str, order: str) -> datetime.datetime | None:
         days = {_in_order(numbers, tried) for tried in ([order] if order else ["dmy", "mdy"])}
         days.discard(None)
         return days.pop() if len(days) == 1 else None
-    words = _words(text)
-    joined = " ".join(words)
+    joined = _words(text)
     if quarter := _QUARTER.fullmatch(joined):
         joined = f"{quarter['a'] or quarter['b']} {3 * int(quarter['quarter']) - 2}"
     elif _MONTH_AND_SHORT_YEAR.fullmatch(text):
@@ -133,8 +135,10 @@ def read_day(text: str, order: str) -> datetime.datetime | None:
     return None
 
 
-def _words(text: str) -> list[str]:
-    return _SEPARATORS.sub(" ", text).lower().split()
+def _words(text: str) -> str:
+    """In lower case, with a space between words, and without the day of the week."""
+    words = _SEPARATORS.sub(" ", text).lower().split()
+    return " ".join(word for word in words if _names().weekday(word) is None)
 
 
 def _in_order(numbers: tuple[str, ...], order: str) -> datetime.datetime | None:
@@ -161,7 +165,7 @@ def _names() -> parser.parserinfo:
             for number, english in enumerate(parser.parserinfo.MONTHS, 1)
         )
         WEEKDAYS: Any = tuple(
-            (*english, *(names[number].split("-")[0] for names in days))
+            (*english, english[1][:4], english[1][:5], *(d[number].split("-")[0] for d in days))
             for number, english in enumerate(parser.parserinfo.WEEKDAYS)
         )
 

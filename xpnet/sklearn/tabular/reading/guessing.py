@@ -126,8 +126,8 @@ def _amount_reading(found: Sequence[amounts.Amount], units: Counter[str]) -> Rea
     if magnitudes:
         names = [unit for unit in names if unit.split()[0].lower() not in amounts.MAGNITUDES]
     unit = names[0] if names and not _are_names(units) else ""
-    # 5% beside 0.05 may be the same amount, or a hundred times as much.
-    if unit == "%" and units[""] > max(1, STRAY_SHARE * units.total()):
+    # 5% beside 0.05 may be the same amount, and 5 CR beside 5 may be its opposite.
+    if unit.lower() in ("%", "‰", "cr", "dr") and units[""] > max(1, STRAY_SHARE * units.total()):
         unit = ""
     return Reading("number", unit=unit, currency=currency, magnitudes=magnitudes)
 

@@ -123,6 +123,8 @@ def open_table(X: Any, name: str = "X") -> Source:
         return Records(X, name, titles, (len(X), len(titles)))
     if hasattr(type(X), "collect_schema") and not hasattr(type(X), "shape"):
         raise TypeError(f"{name} is a lazy frame: pass {name}.collect()")
+    if isinstance(X, list | tuple) and X and library(X[0]) == "pandas" and X[0].ndim == 1:
+        X = sys.modules["pandas"].DataFrame(list(X))  # NumPy would drop the names
     if library(X) == "cudf":
         X = X.to_pandas()
     if library(X) == "pandas" and X.ndim == 2:
