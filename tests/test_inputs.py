@@ -364,7 +364,7 @@ def test_an_error_counts_rows_from_the_top_not_from_its_block(monkeypatch):
         *(("dropout", value) for value in (-0.1, 1, np.nan)),
         *(("l2", value) for value in (-1, np.inf)),
         *(("optimizer", value) for value in ("adam", xpnet.Adam, 0.01)),
-        *(("validation", value) for value in (0.1, X, (X,))),
+        *(("validation", value) for value in (1.5, X, (X,))),
         *(("patience", value) for value in (0, 3)),
         *(("shuffle", value) for value in ("no", Y)),
         ("standardize", None),
@@ -385,7 +385,7 @@ def test_nonsense_in_fit_is_refused(name, value):
     ("name", "value"),
     [
         *(("sizes", value) for value in (3, "31", (3,), (3, 0, 1), (3, -1), (3, 1.5), {3, 1})),
-        *(("activation", value) for value in ("sine", np.tanh, None)),
+        *(("activation", value) for value in ("swish", np.tanh, None)),
         *(("output", value) for value in ("softmax", "relu")),
         *(("dtype", value) for value in ("float16", int, None)),
         *(("seed", value) for value in (-1, 0.5)),
