@@ -9,16 +9,26 @@ import numpy as np
 import xpnet
 from xpnet.calibration import calibrate
 from xpnet.devices import CPU, to_host
-from xpnet.engines.cuda import CudaEngine, plan, tiling
+from xpnet.engines.cuda import CudaEngine, choice, tiling
+from xpnet.engines.cuda.program import Card, limits_of, traced
+from xpnet.engines.cuda.staged import plan as staged_plan
+from xpnet.engines.cuda.staged.plan import StagedProgram
+from xpnet.engines.cuda.teams import places
+from xpnet.engines.cuda.teams.places import Layout
+from xpnet.engines.cuda.teams.plan import TeamPlan, TeamProgram
+from xpnet.engines.cuda.trial import moved
 from xpnet.engines.eager import EagerEngine
 from xpnet.engines.jobs import Feed, Job, Sweep, signature
+from xpnet.engines.sizes import ceil_div
 from xpnet.inputs import read_examples
 from xpnet.model.activations import ACTIVATIONS
+from xpnet.model.gates import GatedTrain
 from xpnet.model.outputs import OUTPUTS
+from xpnet.model.steps import Predict
 from xpnet.model.types import Result
 from xpnet.training import Options, Trainer, begin
 
-H100 = plan.Card(132, 227 * 1024)
+H100 = Card(132, 227 * 1024)
 
 
 def examples(sizes, rows, output=None, seed=0):
@@ -42,6 +52,24 @@ def training_job(sizes, rows, optimizer, network=None, weighted=False, scored=0,
     job = trainer.job()
     scalars = {k: v + v if isinstance(v, list) else v for k, v in job.scalars.items()}
     return trainer.sweeps(), job._replace(scalars=scalars, epochs=2)
+
+
+def prediction_job(sizes, dtype="float32"):
+    (train,), job = training_job(sizes, 30, xpnet.SGD(), {"dtype": dtype})
+    data = {name: array for name, array in job.feeds[0].data.items() if name.startswith("x")}
+    return (Sweep(Predict(train.step.net)),), Job(job.state, (Feed(30, data),))
+
+
+def gated_job(sizes):
+    optimizer = xpnet.Adam(eps=1e-4, weight_decay=0.1, decoupled_weight_decay=True)
+    network = {"dtype": "float64", "activation": "silu"}
+    (train,), job = training_job(sizes, 20, optimizer, network, batch_size=8)
+    step, ones = GatedTrain(**vars(train.step)), np.ones((sizes[0], 1))
+    gates = {"gate": ones, "m.gate": 0 * ones, "v.gate": 0 * ones}
+    names = enumerate([*step.net.names, "gate"], 1)
+    own = {f"{kind}.{name}": 1 / place for place, name in names for kind in ("pace", "shrink")}
+    job = job._replace(state=job.state | gates, scalars={**job.scalars, **own, "toll": 0.1})
+    return (train._replace(step=step),), job
 
 
 def random_job(seed, dtype="float64"):
@@ -86,41 +114,66 @@ def operations_job(dtype="float64"):
     return (Sweep(every_operation, 9),), Job(state, (feed,), {"rate": [0.9, 0.8]}, 2)
 
 
-def program_for(sweeps, job, resident, card=H100):
-    return plan.Program(sweeps, plan.limits_of(sweeps, [job]), signature(job), card, resident)
+TEAMS = {
+    "one block": Layout(1, 1, 1, 0),
+    "columns": Layout(1, 3, 3, 0),
+    "rows": Layout(3, 1, 4, 0),
+    "partial rows": Layout(3, 1, 4, 0, partial=True),
+    "grid": Layout(2, 2, 4, 0),
+    "partial grid": Layout(2, 2, 4, 0, partial=True),
+    "one block in passes": Layout(1, 1, 1, 0, passes=True),
+    "columns in passes": Layout(1, 2, 2, 0, passes=True),
+    "rows in passes": Layout(2, 1, 3, 0, partial=True, passes=True),
+    "grid in passes": Layout(2, 2, 4, 0, partial=True, passes=True),
+}
+"""Each way for a team to share a step. `program_for` fills in the rows."""
+FREE_ROWS = 12
+"""A batch of a team's own choosing in tests: few rows, so that there are several batches."""
+
+
+def program_for(sweeps, job, shape, card=H100, warps=8, jobs=()):
+    """The "staged" program, or that of a layout or its name, for `job` and any other `jobs`."""
+    limits, types = limits_of(sweeps, [job, *jobs]), signature(job)
+    if shape == "staged":
+        return StagedProgram(sweeps, limits, types, card)
+    plans, updates = [], bool(traced(sweeps[0], types, 0).updates)
+    for index, (sweep, limit) in enumerate(zip(sweeps, limits, strict=True)):
+        size, layout = limit if sweep.batch_size else FREE_ROWS, TEAMS.get(shape, shape)
+        layout = layout._replace(passes=layout.passes and index == 0 and updates)
+        layout = layout._replace(rows=ceil_div(size, 3) if layout.passes else size)
+        plans.append(TeamPlan(sweep, types, index, layout, size, warps, updates))
+    return TeamProgram(plans, types, card)
 
 
 @contextlib.contextmanager
-def shaped(shape, seed=None, items=24):
-    """Make the engine choose "resident", "off chip" or "staged" code, whatever the sizes.
+def shaped(shape, seed=None, items=24, warps=2):
+    """Make the engine choose "staged" code or one of `TEAMS`, whatever the sizes.
 
-    Staged code gives every second product to cuBLAS. With a `seed`, tilings are drawn at random
-    from those with at most so many `items`.
+    Staged code gives every second product to cuBLAS, and teams cut even narrow layers. With a
+    `seed`, tilings are drawn at random from those with at most so many `items`.
     """
-    rng, turns = np.random.default_rng(seed), itertools.cycle([True, False])
+    rng, turns, best = np.random.default_rng(seed), itertools.cycle([True, False]), tiling.tile
+    programs = {}
 
-    def choose(sweeps, jobs, _, card):
-        card = card._replace(shared_bytes=0) if shape == "off chip" else card
-        limits = plan.limits_of(sweeps, jobs)
-        return plan.Program(sweeps, limits, signature(jobs[0]), card, shape != "staged")
+    def choose(groups, card):
+        for sweeps, jobs in groups:
+            key = sweeps, signature(jobs[0]), limits_of(sweeps, jobs)
+            if key not in programs:
+                shapes = dict.fromkeys([shape, "staged"])
+                programs[key] = [program_for(sweeps, jobs[0], s, card, warps, jobs) for s in shapes]
+            yield choice.Choice(tuple(programs[key]), 0)
 
     def tile(*args):
-        choices = [t for t in tiling._tilings(*args) if t.items <= items] or [tiling.tile(*args)]
+        choices = [t for t in tiling.all_tilings(*args) if t.items <= items] or [best(*args)]
         return choices[rng.integers(len(choices))]._replace(cycles=rng.choice([0, 10**6]))
 
     with (
-        mock.patch.multiple(plan, choose=choose, _suits_cublas=lambda *_, **__: next(turns)),
-        mock.patch.object(plan, "tile", tiling.tile if seed is None else tile),
+        mock.patch.object(choice, "choose", choose),
+        mock.patch.object(staged_plan, "suits_cublas", side_effect=turns),
+        mock.patch.object(places, "LEAST_WIDTH", 4),
+        mock.patch.object(tiling, "tile", best if seed is None else tile),
     ):
         yield
-
-
-def moved(job, device):
-    def move(arrays):
-        return {name: device.asarray(array) for name, array in arrays.items()}
-
-    feeds = tuple(Feed(rows, move(data)) for rows, data in job.feeds)
-    return job._replace(state=move(job.state), feeds=feeds)
 
 
 def check_against_numpy(device, sweeps, jobs, tolerance=1e-9):

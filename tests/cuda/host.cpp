@@ -1,9 +1,11 @@
 // Runs a kernel's threads on the host: as coroutines, or with REAL_THREADS all at once.
 
 #include <sched.h>
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <thread>
@@ -19,14 +21,19 @@ namespace {
 struct Barrier { std::atomic<unsigned> arrived{0}, round{0}; };
 struct Warp { Barrier barrier; std::atomic<long long> lanes[2][32]; };
 
+struct Copy { char* to; const char* from; int bytes; };
+
 struct Block {
-  Block(Dim index, long bytes) : index(index), memory(bytes, -1), warps(blockDim.x / 32 + 1) {}
+  Block(Dim index, long bytes)
+      : index(index), memory(bytes, -1), warps(blockDim.x / 32 + 1), copies(blockDim.x) {}
   Dim index;
   std::vector<char> memory;
   std::vector<Warp> warps;
+  std::vector<std::vector<Copy>> copies;  // those that each thread has started
   Barrier barrier;
 };
 
+using Blocks = std::vector<std::unique_ptr<Block>>;
 __thread Block* block;
 void (*kernel)(void**);
 void** arguments;
@@ -42,7 +49,9 @@ void wait_for(Barrier& barrier, unsigned round, std::memory_order order) {
   while (barrier.round.load(order) == round) sched_yield();
 }
 
-bool run(std::vector<std::unique_ptr<Block>>& blocks) {
+void before_look() { sched_yield(); }
+
+bool run(Blocks& blocks) {
   std::vector<std::thread> threads;
   for (auto& mine : blocks)
     for (unsigned thread = 0; thread < blockDim.x; ++thread)
@@ -53,37 +62,67 @@ bool run(std::vector<std::unique_ptr<Block>>& blocks) {
 
 #else
 
-struct Fiber { ucontext_t context; Barrier* barrier; unsigned round; bool done; char stack[1 << 16]; };
-Fiber fibers[1024];
-ucontext_t scheduler;
+struct Fiber {
+  jmp_buf place;
+  Barrier* barrier = nullptr;
+  unsigned round, looks = 0;  // looks at a team's counter since the last barrier
+  bool started = false, done = false;
+  char stack[1 << 16];
+};
+Fiber* fiber;
+jmp_buf scheduler;
 
-void wait_for(Barrier& barrier, unsigned round, std::memory_order) {
-  Fiber& fiber = fibers[threadIdx.x];
-  fiber.barrier = &barrier, fiber.round = round;
-  swapcontext(&fiber.context, &scheduler);
+// Unlike swapcontext, these jumps make no system call.
+void pause_fiber() {
+  if (!_setjmp(fiber->place)) _longjmp(scheduler, 1);
 }
 
-// Fails if threads wait for others that never come.
-bool run(std::vector<std::unique_ptr<Block>>& blocks) {
-  for (auto& mine : blocks) {
+void resume_fiber() {
+  if (_setjmp(scheduler)) return;
+  if (fiber->started) _longjmp(fiber->place, 1);
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {.ss_sp = fiber->stack, .ss_size = sizeof fiber->stack};
+  makecontext(&context, [] { kernel(arguments), fiber->done = true, pause_fiber(); }, 0);
+  fiber->started = true;
+  setcontext(&context);
+}
+
+void wait_for(Barrier& barrier, unsigned round, std::memory_order) {
+  fiber->barrier = &barrier, fiber->round = round, fiber->looks = 0;
+  pause_fiber();
+}
+
+void before_look() {
+  if (fiber->looks++) pause_fiber();
+}
+
+// Run a block's threads until each has ended or waits. Return whether any got further.
+bool advance(Block* mine, Fiber* fibers, long& left) {
+  bool any = false;
+  for (bool moved = true; moved; any |= moved) {
+    moved = false;
     for (unsigned thread = 0; thread < blockDim.x; ++thread) {
-      Fiber& fiber = fibers[thread];
-      getcontext(&fiber.context);
-      fiber.context.uc_stack = {.ss_sp = fiber.stack, .ss_size = sizeof fiber.stack};
-      fiber.context.uc_link = &scheduler, fiber.barrier = nullptr, fiber.done = false;
-      makecontext(&fiber.context, [] { kernel(arguments), fibers[threadIdx.x].done = true; }, 0);
+      fiber = fibers + thread;
+      if (fiber->done || (fiber->barrier && fiber->barrier->round == fiber->round)) continue;
+      const unsigned looks = fiber->looks;
+      enter(mine, thread), resume_fiber();
+      const bool only_looked = looks > 1 && fiber->looks == looks + 1 && !fiber->done;
+      moved |= !only_looked, left -= fiber->done;
     }
-    for (unsigned left = blockDim.x; left;) {
-      bool moved = false;
-      for (unsigned thread = 0; thread < blockDim.x; ++thread) {
-        Fiber& fiber = fibers[thread];
-        if (fiber.done || (fiber.barrier && fiber.barrier->round == fiber.round)) continue;
-        enter(mine.get(), thread);
-        swapcontext(&scheduler, &fiber.context);
-        moved = true, left -= fiber.done;
-      }
-      if (!moved) return false;
-    }
+  }
+  return any;
+}
+
+// Each block gets as far ahead of the others as it can, which is the worst case for a team.
+// Fails if threads wait for others that never come.
+bool run(Blocks& blocks) {
+  long left = blocks.size() * blockDim.x;
+  const std::unique_ptr<Fiber[]> fibers(new Fiber[left]);
+  for (int idle_rounds = 0; left; ++idle_rounds) {
+    for (unsigned number = 0; number < blocks.size(); ++number)
+      if (advance(blocks[number].get(), &fibers[number * blockDim.x], left)) idle_rounds = 0;
+    if (idle_rounds > 1000) return false;
   }
   return true;
 }
@@ -123,11 +162,37 @@ void atomicAdd(double* address, double value) {
   std::atomic_ref(*address).fetch_add(value, std::memory_order_relaxed);
 }
 
-extern "C" bool launch(void (*entry)(void**), void** values, unsigned x, unsigned y,
+void release_add(unsigned* counter) {
+  std::atomic_ref(*counter).fetch_add(1, std::memory_order_release);
+}
+
+unsigned acquire(const unsigned* counter) {
+  before_look();
+  return std::atomic_ref(*(unsigned*)counter).load(std::memory_order_acquire);
+}
+
+// A card may copy at any time until the wait, so both ends are touched now and then.
+void start_async_copy(unsigned target, const char* source, int bytes) {
+  if (target % bytes || (unsigned long)source % bytes) abort();
+  const Copy copy{*block_memory + target, source, bytes};
+  memcpy(copy.to, copy.from, bytes), memset(copy.to, -1, bytes);
+  block->copies[threadIdx.x].push_back(copy);
+}
+
+void finish_async_copies() {
+  for (const Copy& copy : block->copies[threadIdx.x]) memcpy(copy.to, copy.from, copy.bytes);
+  block->copies[threadIdx.x].clear();
+}
+
+// Blocks run at most `together` at a time, the last ones first.
+extern "C" bool launch(void (*entry)(void**), void** values, unsigned count, unsigned together,
                        unsigned threads, long shared_bytes) {
-  kernel = entry, arguments = values, gridDim = {x, y}, blockDim = {threads, 1};
-  std::vector<std::unique_ptr<Block>> blocks;
-  for (unsigned number = x * y; number--;)
-    blocks.push_back(std::make_unique<Block>(Dim{number % x, number / x}, shared_bytes));
-  return run(blocks);
+  kernel = entry, arguments = values, gridDim = {count, 1}, blockDim = {threads, 1};
+  while (count) {
+    Blocks blocks;
+    while (count && blocks.size() < together)
+      blocks.push_back(std::make_unique<Block>(Dim{--count, 0}, shared_bytes));
+    if (!run(blocks)) return false;
+  }
+  return true;
 }

@@ -10,6 +10,21 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 KERNEL = re.compile(r'extern "C" __global__ void __launch_bounds__\((\d+).*\)\s+(\w+)\((.*)\)')
+INSTRUCTIONS = {
+    "red.release.gpu.global.add.u32 [%0], 1;": "release_add({})",
+    "ld.acquire.gpu.global.u32 %0, [%1];": "{} = acquire({})",
+    "cp.async.cg.shared.global [%0], [%1], 16;": "start_async_copy({}, {}, 16)",
+    "cp.async.ca.shared.global [%0], [%1], %2;": "start_async_copy({}, {}, {})",
+    "cp.async.wait_all;": "finish_async_copies()",
+}
+"""What host.cpp has for each PTX instruction that kernels may use."""
+
+
+def without_ptx(source):
+    def call(match):
+        return INSTRUCTIONS[match[1]].format(*re.findall(r'"=?[lnr]"\((.*?)\)', match[2]))
+
+    return re.sub(r'asm volatile\("(.*?)"(.*): "memory"\)', call, source)
 
 
 def kernels_in(source):
@@ -27,19 +42,20 @@ class Builder:
         self.folder, self.libraries = Path(folder), {}
         self.flags = [f"-fsanitize={sanitizer}", "-DREAL_THREADS"] if sanitizer else []
 
-    def launch(self, source, name, values, grid, threads, shared_bytes):
+    def launch(self, source, name, values, blocks, together, threads, shared_bytes):
+        """Run a kernel's `blocks`, so many `together`."""
         if source not in self.libraries:
             self.libraries[source] = self._module(source)
         entry = getattr(self.libraries[source], f"call_{name}")
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         finished = self._runtime.launch(
-            entry, pointers, *grid, threads, ctypes.c_long(shared_bytes)
+            entry, pointers, blocks, together, threads, ctypes.c_long(shared_bytes)
         )
         assert finished, f"threads of {name} wait for others that never come"
 
     @functools.cached_property
     def _runtime(self):
-        runtime = self._build((HERE / "host.cpp").read_text(), "-O1")
+        runtime = self._build((HERE / "host.cpp").read_text(), "-O1", "-U_FORTIFY_SOURCE")
         runtime.launch.restype = ctypes.c_bool
         return runtime
 
@@ -47,7 +63,7 @@ class Builder:
         for name, (_, types) in kernels_in(source).items():
             args = ", ".join(f"*({type}*)values[{place}]" for place, type in enumerate(types))
             source += f'extern "C" void call_{name}(void** values) {{ {name}({args}); }}\n'
-        return self._build((HERE / "host.h").read_text() + source, self._runtime._name)
+        return self._build((HERE / "host.h").read_text() + without_ptx(source), self._runtime._name)
 
     def _build(self, source, *extra):
         path = self.folder / f"{hashlib.sha256(repr((source, self.flags)).encode()).hexdigest()}.so"

@@ -9,28 +9,37 @@ from host_build import Builder
 
 import xpnet
 from xpnet.devices import resolve
-from xpnet.engines.cuda import kernels, plan, trial
+from xpnet.engines.cuda import trial
+from xpnet.engines.cuda.staged import kernels, plan
 
 FAULTS = {
-    "--without-a-barrier": lambda source: re.sub(
-        r"(\}\s+)__syncthreads\(\);", r"\1", source, count=1
-    ),
-    "--without-an-edge": lambda source: source.replace("return WHOLE ||", "return true ||"),
+    "--without-a-level's-barrier": (r"__syncthreads\(\);(\s+total = sweep0_phase0_level1)", r"\1"),
+    "--without-a-team's-barrier": (r"barrier.arrive\(\);|barrier.wait\(\);", "__syncthreads();"),
+    "--without-the-last-barrier": (r"barrier.meet\(\);(\s+parity = coming)", r"__syncthreads();\1"),
+    "--without-alternating-scratch": (r"(scratch = sums \+ \d+ \+) half", r"\1 0"),
+    "--without-alternating-early": (r"(early = on_chip \+ \d+ \+) half", r"\1 0"),
+    "--without-an-edge": (r"return WHOLE \|\|", "return true ||"),
 }
+
+
+def spoil(source, fault):
+    spoilt = re.sub(*FAULTS[fault], source)
+    assert spoilt != source
+    return spoilt
 
 
 def main(folder, sanitizer, *words):
     # Real threads are slow, so blocks are small, and the comparison below replaces the engine's.
     plan.BLOCK_WARPS = kernels.BLOCK_WARPS = plan.GRID_WARPS = 2
     trial.compare = lambda *args: ""
-    options = {"weighted": True, "scored": 5, "batch_size": 19, "dropout": 0.1, "l2": 0.1}
-    sweeps, job = training_job((5, 33, 3), 30, xpnet.Adam(), {"dtype": "float64"}, **options)
-    with stand_in.installed(Builder(folder, sanitizer), processors=1) as machine:
+    options = {"weighted": True, "scored": 5, "batch_size": 9, "dropout": 0.1, "l2": 0.1}
+    sweeps, job = training_job((5, 17, 3), 23, xpnet.Adam(), {"dtype": "float64"}, **options)
+    with stand_in.installed(Builder(folder, sanitizer)) as machine:
         if words[-1] in FAULTS:
-            machine.edit_source = FAULTS[words[-1]]
+            machine.edit_source = lambda source: spoil(source, words[-1])
         for shape in (word for word in words if word not in FAULTS):
             with shaped(shape, seed=1, items=4):
-                jobs = [job._replace(epochs=1)] * (1 if shape == "staged" else 2)
+                jobs = [job._replace(epochs=1)] * 2 if shape == "one block" else [job]
                 print(check_against_numpy(resolve("cuda"), sweeps, jobs))
 
 

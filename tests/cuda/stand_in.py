@@ -28,7 +28,10 @@ from stand_in_arrays import (
 
 import xpnet.engines.cuda
 from xpnet import devices
-from xpnet.engines.cuda import blas, launch
+from xpnet.engines.cuda import launch, runner
+from xpnet.engines.cuda.staged import blas
+from xpnet.engines.cuda.staged import launch as staged_launch
+from xpnet.engines.cuda.teams import launch as team_launch
 
 
 class Stream:
@@ -50,12 +53,14 @@ class Stream:
 
     @held_to(real.cuda.Stream.synchronize)
     def synchronize(self):
-        machine.queue("wait")
+        require(self.recording is None, "wait during capture")
+        machine.log.append(("wait", self.card, self))
 
     @held_to(real.cuda.Stream.begin_capture)
     def begin_capture(self):
         require(self.non_blocking, "work on the default stream would break this capture")
         self.recording = []
+        machine.captures += 1
 
     @held_to(real.cuda.Stream.end_capture)
     def end_capture(self):
@@ -98,20 +103,46 @@ def _check_memory(address, size):
 class RawModule:
     @held_to(real.RawModule, skip=1)
     def __init__(self, *, code, options):
-        self.source = machine.edit_source(code)
+        self.source = _compiled(code)
 
     @held_to(real.RawModule.get_function)
     def get_function(self, name):
-        return RawKernel(self.source, name)
+        return Kernel(self.source, name, cooperative=False)
 
 
-class RawKernel:
-    __slots__ = ("card", "max_dynamic_shared_size_bytes", "name", "source", "threads", "types")
+@held_to(real.RawKernel)
+def raw_kernel(code, name, options, *, enable_cooperative_groups):
+    return Kernel(_compiled(code), name, enable_cooperative_groups)
 
-    def __init__(self, source, name):
-        assert hasattr(real.RawKernel, "max_dynamic_shared_size_bytes")
+
+def _compiled(code):
+    machine.queue("module")
+    return f"#define __CUDA_ARCH__ {machine.capability}0\n{machine.edit_source(code)}"
+
+
+@held_to(real.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor)
+def occupancy(func, blockSize, dynamicSMemSize):
+    require(func == FUNCTION_ADDRESS, "not a kernel's address")
+    return machine.occupancy
+
+
+FUNCTION_ADDRESS = 2**40
+
+
+class Kernel:
+    """A `RawKernel`, which takes no new attribute."""
+
+    __slots__ = (
+        *("card", "cooperative", "max_dynamic_shared_size_bytes"),
+        *("name", "source", "threads", "types"),
+    )
+    kernel = types.SimpleNamespace(ptr=FUNCTION_ADDRESS)
+
+    def __init__(self, source, name, cooperative):
+        assert {"kernel", "max_dynamic_shared_size_bytes"} <= set(dir(real.RawKernel))
+        assert hasattr(real.cuda.Function, "ptr")
         self.source, self.name, self.card = source, name, machine.current.card
-        self.threads, self.types = kernels_in(source)[name]
+        self.cooperative, (self.threads, self.types) = cooperative, kernels_in(source)[name]
         self.max_dynamic_shared_size_bytes = min(48 * 1024, machine.shared_bytes)
 
     @held_to(real.RawKernel.__call__)
@@ -119,7 +150,11 @@ class RawKernel:
         require({type(grid), type(block), type(args)} == {tuple}, "CuPy takes tuples")
         require(self.card == machine.current.card, "a kernel that was set up on another card")
         require(0 < block[0] <= self.threads <= 1024 and len(block) == 1, f"a block of {block}")
-        require(min(grid) > 0 and max(grid[1:], default=1) < 2**16, f"a grid of {grid}")
+        require(grid[0] > 0 and len(grid) == 1, f"a grid of {grid}")
+        blocks, together = grid[0], min(2, machine.processors)
+        if self.cooperative:
+            require(blocks <= machine.occupancy * machine.processors, "CuPy would shrink this grid")
+            blocks = together = machine.start_cooperative(blocks)
         limit = self.max_dynamic_shared_size_bytes
         require(shared_mem <= limit <= machine.shared_bytes, "too much shared memory")
         require(len(args) == len(self.types), f"{self.name} takes {len(self.types)} arguments")
@@ -129,7 +164,7 @@ class RawKernel:
         def call():
             for address, size in arrays:
                 _check_memory(address, size)
-            shape = (*grid, 1)[:2], block[0], shared_mem
+            shape = blocks, together, block[0], shared_mem
             machine.builder.launch(self.source, self.name, values, *shape)
 
         _submit("kernel", call)
@@ -137,11 +172,11 @@ class RawKernel:
 
 def _argument(c_type, value):
     """CuPy would pass anything, and the kernel would misread it."""
-    dtype = {"char": np.uint8, "int": np.int32, "int64": np.int64}[
-        c_type.removeprefix("const ").removesuffix("*")
-    ]
+    dtypes = {"char": np.uint8, "int": np.int32, "int64": np.int64, "void": None}
+    dtype = dtypes[c_type.removeprefix("const ").removesuffix("*")]
     if c_type.endswith("*"):
-        is_right = isinstance(value, ndarray) and value.dtype == dtype and value.flags.c_contiguous
+        is_right = isinstance(value, ndarray) and value.flags.c_contiguous
+        is_right = is_right and (dtype is None or value.dtype == dtype)
     else:
         is_right = type(value) is dtype
     require(is_right, f"{value!r} is passed as {c_type}")
@@ -266,14 +301,21 @@ def _modules():
         Stream=Stream,
         get_current_stream=lambda: machine.current.stream or default,
         runtime=runtime,
-        driver=real.cuda.driver,
+        driver=_module(
+            "cupy.cuda.driver",
+            CUDADriverError=real.cuda.driver.CUDADriverError,
+            occupancyMaxActiveBlocksPerMultiprocessor=occupancy,
+        ),
         memory=real.cuda.memory,
     )
     linalg = _module("cupy.linalg", **_functions(real.linalg, np.linalg))
     fft = _module("cupy.fft", **_functions(real.fft, np.fft))
     members = _functions(real, np) | {"asarray": asarray, "empty": empty, "ndarray": ndarray}
     members["from_dlpack"] = held_to(real.from_dlpack)(lambda array: array.__dlpack__())
-    members |= {"cuda": cuda, "RawModule": RawModule, "linalg": linalg, "fft": fft}
+    members |= {"cuda": cuda, "linalg": linalg, "fft": fft}
+    members |= {"RawModule": RawModule, "RawKernel": raw_kernel}
+    for name in ("zeros", "zeros_like"):  # CuPy clears memory without a kernel
+        members[name] = on_card(getattr(np, name), getattr(real, name), "clearing")
     cupy = _module("cupy", __version__=real.__version__, **members)
     parts = [cupy, cuda, linalg, fft, _module("cupy.cuda.device", Device=Device)]
     modules = {module.__name__: module for module in parts}
@@ -292,9 +334,11 @@ def installed(builder, **limits):
     originals = {name: importlib.import_module(name) for name in modules}
     with (
         mock.patch.object(array_api_compat, "cupy", modules["array_api_compat.cupy"]),
-        mock.patch.object(launch, "cupy", modules["cupy"]),
+        contextlib.ExitStack() as patches,
         mock.patch.object(blas, "load_library", Cublas),
     ):
+        for module in (launch, runner, staged_launch, team_launch):
+            patches.enter_context(mock.patch.object(module, "cupy", modules["cupy"]))
         _forget()
         sys.modules.update(modules)
         try:
@@ -305,7 +349,10 @@ def installed(builder, **limits):
 
 
 def _forget():
-    for cached in (devices._probe, launch.card_limits, launch.build, blas.cublas):
+    for cached in (devices._probe, runner.card_limits, blas.cublas):
         cached.cache_clear()
+    staged_launch.build.cache_clear()
+    team_launch.build.cache_clear()
+    launch._idle.clear()
     xpnet.engines.cuda._faults.clear()
     Stream.instances.clear()

@@ -27,7 +27,7 @@ def signature_of(function):
         return inspect.signature(function)
     heads = re.findall(r"^[\w.]+\((.*)\)", (function.__doc__ or "").replace("\\*", "*"), re.M)
     with contextlib.suppress(IndexError, SyntaxError, NameError):
-        untyped = re.sub(r"\b(?:str|tuple|bool|int) (?=\w)", "", heads[-1])
+        untyped = re.sub(r"\b(?:str|tuple|bool|int|intptr_t|size_t) (?=\w)", "", heads[-1])
         return inspect.signature(eval(f"lambda {untyped}: None"))
     return None
 
@@ -58,7 +58,10 @@ class Machine:
         self.log = []
         """(what, card, stream) for all that was queued."""
         self.edit_source = lambda source: source
-        self.can_capture = True
+        self.can_capture, self.captures = True, 0
+        self.capability, self.occupancy = 90, 1
+        self.start_cooperative = lambda blocks: blocks
+        """From the blocks that a cooperative launch asks for to those that run."""
         self.current = _Current()
 
     def queue(self, what):
@@ -122,10 +125,15 @@ class Device:
         return machine.memory - machine.used_bytes, machine.memory
 
     @property
+    def compute_capability(self):
+        return str(machine.capability)
+
+    @property
     def attributes(self):
         limits = {
             "MultiProcessorCount": machine.processors,
             "MaxSharedMemoryPerBlockOptin": machine.shared_bytes,
+            "CooperativeLaunch": 1,
         }
         return {k: v for k, v in limits.items() if hasattr(real.cuda.runtime, f"cudaDevAttr{k}")}
 
@@ -148,6 +156,14 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         require(self.device == Device(), "CuPy would read this on another card's stream")
         machine.queue("read")
         return self._array.copy()
+
+    @held_to(real.ndarray.set)
+    def set(self, arr):
+        require(self.device == Device(), "CuPy would write this on another card's stream")
+        alike = (arr.shape, arr.dtype) == (self.shape, self.dtype) and self.flags.c_contiguous
+        require(type(arr) is np.ndarray and alike, "an array that does not match")
+        machine.queue("copy")
+        self._array[...] = arr
 
     def __getattr__(self, name):
         if name.startswith("_") or not hasattr(real.ndarray, name):
@@ -174,6 +190,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
+    def __dlpack__(self):
+        return self
+
     def __dlpack_device__(self):
         return 2, self._allocation.card
 
@@ -190,11 +209,14 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return float(self.get())
 
 
-def on_card(function, original=None):
-    """NumPy's `function` as an operation on the current card, with the signature of `original`."""
+def on_card(function, original=None, what="operation"):
+    """NumPy's `function` as an operation on the current card, with the signature of `original`.
+
+    For an "operation", CuPy would compile a kernel.
+    """
 
     def operation(*args, **kwargs):
-        machine.queue("operation")
+        machine.queue(what)
         with np.errstate(all="ignore"):
             result = function(*_unwrap(args), **{k: _unwrap(v) for k, v in kwargs.items()})
         if not isinstance(result, np.ndarray | np.generic):

@@ -46,6 +46,9 @@ def fit(sizes, rows=1000, device="cuda", **options):
         ((32, 64, 64, 1), 128, "float32"),
         ((13, 4096, 1), 64, "float32"),
         ((54, 257, 131, 7), 5000, "float64"),
+        ((54, 256, 256, 7), 256, "float32"),
+        ((13, 4096, 1), 1024, "float32"),
+        ((20, 64, 64, 1), 8192, "float64"),
         (WIDE, 256, "float32"),
     ],
 )
@@ -55,7 +58,7 @@ def test_full_sizes_match_numpy(sizes, batch_size, dtype):
         sizes, 9 * batch_size + 17, optimizer, network, scored=999, batch_size=batch_size
     )
     path = check_against_numpy(resolve("cuda"), sweeps, [job], 1e-9 if dtype == "float64" else 1e-4)
-    assert path in ("resident kernel", "staged, CUDA graph")
+    assert path.startswith("team") or path == "staged, CUDA graph"
 
 
 @pytest.mark.parametrize("engine", ["eager", "compiled"])
@@ -90,8 +93,17 @@ def test_another_stream_changes_no_bit(cupy, sizes):
 def test_a_thousand_equal_networks_end_equal():
     nets = [xpnet.Network(SMALL, device="cuda", seed=0) for _ in range(1024)]
     histories = xpnet.fit_many(nets, *examples(SMALL, 1000), epochs=5, engine="compiled")
-    assert histories[0].path == "resident kernel"
+    assert histories[0].path == "team of 1 block"
     assert len({tuple(history.train_loss) for history in histories}) == 1
+
+
+def test_a_team_that_lacks_a_block_gives_up(monkeypatch):
+    from xpnet.engines.cuda.teams.launch import TeamRunner
+
+    launch = TeamRunner._launch
+    monkeypatch.setattr(TeamRunner, "_launch", lambda self, n, *args: launch(self, n - 1, *args))
+    with pytest.raises(xpnet.DeviceError, match="gave up waiting"):
+        fit((11, 1000, 1))
 
 
 def test_a_million_rows():

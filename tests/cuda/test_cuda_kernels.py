@@ -2,31 +2,63 @@
 
 import numpy as np
 import pytest
-from cuda_cases import check_against_numpy, operations_job, random_job, shaped, training_job
+from cuda_cases import (
+    TEAMS,
+    check_against_numpy,
+    gated_job,
+    operations_job,
+    prediction_job,
+    random_job,
+    shaped,
+    training_job,
+)
 
 import xpnet
+from xpnet.devices import CPU, resolve, to_host
+from xpnet.engines.cuda import CudaEngine
+from xpnet.engines.cuda.trial import moved
+from xpnet.engines.eager import EagerEngine
 from xpnet.engines.jobs import Feed, Sweep
-from xpnet.model.gates import GatedTrain
 from xpnet.model.steps import Differentiate
 
+SHAPES = [*TEAMS, "staged"]
+some_shapes = pytest.mark.parametrize(
+    "shape", ["one block", "columns", "grid", "rows in passes", "staged"]
+)
 
-@pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize("shape", ["resident", "staged"])
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("shape", SHAPES)
 def test_random_jobs_with_random_tilings(gpu, shape, seed):
-    seed += 8 * (shape == "staged")
+    seed = seed * len(SHAPES) + SHAPES.index(shape)
     sweeps, job = random_job(seed)
     with shaped(shape, seed):
-        assert check_against_numpy(gpu, sweeps, [job]).startswith(shape)
+        path = check_against_numpy(gpu, sweeps, [job])
+    assert path.startswith("staged" if shape == "staged" else f"team of {TEAMS[shape].blocks} ")
 
 
-@pytest.mark.parametrize(("shape", "seed"), [("resident", 17), ("staged", 20)])
+@pytest.mark.parametrize("seed", range(50, 56))
+def test_random_jobs_as_the_planner_runs_them(gpu, seed):
+    sweeps, job = random_job(seed)
+    check_against_numpy(gpu, sweeps, [job] * (1 + seed % 3))
+
+
+@pytest.mark.parametrize(("shape", "seed"), [("one block", 17), ("grid", 19), ("staged", 20)])
 def test_float32(gpu, shape, seed):
     sweeps, job = random_job(seed, "float32")
     with shaped(shape, seed):
         check_against_numpy(gpu, sweeps, [job], tolerance=1e-4)
 
 
-@pytest.mark.parametrize("shape", ["resident", "staged"])
+@pytest.mark.parametrize("shape", ["rows", "partial grid"])
+def test_a_card_without_asynchronous_copies(machine, shape):
+    machine.capability = 75
+    sweeps, job = random_job(5)
+    with shaped(shape):
+        check_against_numpy(resolve("cuda"), sweeps, [job])
+
+
+@some_shapes
 def test_every_operation_and_nan(gpu, shape):
     sweeps, job = operations_job()
     x = job.feeds[0].data["x"].copy()
@@ -35,47 +67,56 @@ def test_every_operation_and_nan(gpu, shape):
         check_against_numpy(gpu, sweeps, [job, job._replace(feeds=(Feed(23, {"x": x}),))])
 
 
-@pytest.mark.parametrize("shape", ["resident", "off chip", "staged"])
+@some_shapes
 def test_jobs_that_differ_in_rows_epochs_and_settings(gpu, shape):
-    sweeps, job = training_job((3, 4, 2), 40, xpnet.SGD(0.1), {"dtype": "float64"}, batch_size=2)
+    """The longest has more steps than are prepared at once."""
+    sweeps, job = training_job((3, 12, 2), 70, xpnet.SGD(0.1), {"dtype": "float64"}, batch_size=2)
     jobs = [
         job._replace(
             feeds=(Feed(rows, job.feeds[0].data),),
             scalars={**job.scalars, "seed": rows, "rate": [0.1 / n for n in range(1, epochs + 1)]},
             epochs=epochs,
         )
-        for rows, epochs in [(40, 1), (1, 3), (5, 2), (33, 1), (2, 1), (4, 2)]
+        for rows, epochs in [(70, 1), (1, 3), (5, 2), (33, 1), (2, 1), (4, 2)]
     ]
     with shaped(shape):
-        path = check_against_numpy(gpu, sweeps, jobs)
-    assert ("off chip" in path) == (shape == "off chip")
+        check_against_numpy(gpu, sweeps, jobs)
 
 
-@pytest.mark.parametrize("shape", ["resident", "staged"])
+@some_shapes
 def test_gradients_add_up_over_batches_of_the_engines_choosing(gpu, shape):
-    (train,), job = training_job((3, 5, 2), 600, xpnet.SGD(), {"dtype": "float64"})
+    rows = 600 if shape == "staged" else 50
+    (train,), job = training_job((3, 13, 2), rows, xpnet.SGD(), {"dtype": "float64"})
     sums = {f"d.{name}": np.zeros_like(array) for name, array in job.state.items()}
     job = job._replace(state=job.state | sums, scalars={"l2": 0.5}, epochs=1)
     with shaped(shape):
         check_against_numpy(gpu, (Sweep(Differentiate(train.step.net)),), [job])
 
 
-@pytest.mark.parametrize("shape", ["resident", "staged"])
+@some_shapes
 def test_gated_inputs(gpu, shape):
-    optimizer = xpnet.Adam(eps=1e-4, weight_decay=0.1, decoupled_weight_decay=True)
-    network = {"dtype": "float64", "activation": "silu"}
-    (train,), job = training_job((5, 6, 1), 20, optimizer, network, batch_size=8)
-    step = GatedTrain(**vars(train.step))
-    gates = {"gate": np.ones((5, 1)), "m.gate": np.zeros((5, 1)), "v.gate": np.zeros((5, 1))}
-    names = enumerate([*step.net.names, "gate"], 1)
-    own = {f"{kind}.{name}": 1 / place for place, name in names for kind in ("pace", "shrink")}
-    job = job._replace(state=job.state | gates, scalars={**job.scalars, **own, "toll": 0.1})
+    sweeps, job = gated_job((9, 13, 1))
     with shaped(shape):
-        check_against_numpy(gpu, (train._replace(step=step),), [job])
+        check_against_numpy(gpu, sweeps, [job])
+
+
+@pytest.mark.parametrize("shape", ["columns", "rows", "grid", "staged"])
+def test_outputs(gpu, shape):
+    """Odd widths leave the caller's weights unaligned for a team, which reads them in place."""
+    ((step, _, _),), job = prediction_job((5, 13, 19, 9), "float64")
+    expected, _ = EagerEngine(CPU).bind(step, job.state, job.feeds[0].data)(job.feeds[0].data["x"])
+    state, ((_, data),), *_ = moved(job, gpu)
+    x = data.pop("x")
+    with shaped(shape):
+        mapper = CudaEngine(gpu).bind(step, state, data)
+        for rows in (len(x), 1, 13):
+            found, total = mapper(x[:rows])
+            np.testing.assert_allclose(to_host(found), expected[:rows], rtol=1e-9)
+            assert total == 0
 
 
 def test_blocks_share_a_job_without_updates(gpu):
-    (_, score), job = training_job((3, 5, 2), 9, xpnet.SGD(), {"dtype": "float64"}, scored=700)
-    assert (
-        check_against_numpy(gpu, (score,), [job._replace(feeds=job.feeds[1:])]) == "resident kernel"
-    )
+    (_, score), job = training_job((3, 5, 2), 9, xpnet.SGD(), {"dtype": "float64"}, scored=1500)
+    path = check_against_numpy(gpu, (score,), [job._replace(feeds=job.feeds[1:])])
+    assert path.startswith("team")
+    assert path != "team of 1 block"

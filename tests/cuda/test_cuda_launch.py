@@ -7,16 +7,18 @@ import sys
 
 import numpy as np
 import pytest
-from cuda_cases import examples, moved, shaped, training_job
+from cuda_cases import examples, shaped, training_job
 
 import xpnet
+from xpnet.cli import main
 from xpnet.devices import resolve, to_host
 from xpnet.engines.cuda import CudaEngine, trial
+from xpnet.engines.cuda.trial import moved
 from xpnet.engines.jobs import Feed, Job
 
 SIZES = (4, 6, 3)
 X, Y = examples(SIZES, 50)
-shapes = pytest.mark.parametrize("shape", ["resident", "staged"])
+shapes = pytest.mark.parametrize("shape", ["one block", "staged"])
 
 
 def fit(shape="staged", device="cuda", **options):
@@ -45,7 +47,7 @@ def test_default_settings_compile_even_the_smallest_job(machine):
 
 
 @pytest.mark.parametrize(
-    ("engine", "shape"), [("eager", "staged"), ("compiled", "resident"), ("compiled", "staged")]
+    ("engine", "shape"), [("eager", "staged"), ("compiled", "one block"), ("compiled", "staged")]
 )
 def test_all_work_goes_to_the_chosen_card_and_the_callers_stream(machine, engine, shape):
     import cupy
@@ -107,7 +109,7 @@ def test_a_tensor_on_the_card_does_not_pass_through_the_host(machine):
     net.forward(x)
     machine.log.clear()
     outputs = net.forward(Tensor())
-    assert (machine.count("copy"), machine.count("read")) == (1, 1)  # the frame, and the total
+    assert (machine.count("copy"), machine.count("read")) == (0, 1)  # whether all was finite
     np.testing.assert_array_equal(outputs.get(), net.forward(X))
 
 
@@ -122,7 +124,7 @@ def test_nothing_is_read_or_uploaded_within_an_eager_epoch(machine):
 
 
 @pytest.mark.parametrize(
-    ("shape", "jobs", "kernels", "graphs"), [("resident", 5, 1, 0), ("staged", 1, 2 + 4, 4)]
+    ("shape", "jobs", "kernels", "graphs"), [("one block", 5, 1, 0), ("staged", 1, 2 + 4, 4)]
 )
 def test_a_warm_run_is_one_upload_few_launches_and_one_read(machine, shape, jobs, kernels, graphs):
     device = resolve("cuda")
@@ -159,7 +161,8 @@ def wrong_products(source):
     return source.replace("sum[i][j] += left", "sum[i][j] -= left")
 
 
-def lost_updates(source):
+def wrong_copies(source):
+    source = source.replace("row * from_row + at", "row * from_row")
     return source.replace("from[row * from_pitch + column]", "from[row * from_pitch]")
 
 
@@ -171,7 +174,7 @@ def no_compiler(source):
     ("fault", "message"),
     [
         (wrong_products, "disagrees with the eager engine: .* is off by"),
-        (lost_updates, "disagrees with the eager engine: .* is off by"),
+        (wrong_copies, "disagrees with the eager engine: .* is off by"),
         (no_compiler, r"could not be built or launched \(OSError: NVRTC is missing"),
     ],
 )
@@ -188,15 +191,16 @@ def test_faulty_code_is_refused_and_the_network_is_untouched(machine, fault, mes
 
 
 @pytest.mark.parametrize("fault", [wrong_products, no_compiler])
-def test_with_a_fallback_faulty_code_warns_once_and_the_eager_engine_runs(machine, fault):
+def test_with_a_fallback_faulty_programs_warn_once_and_the_eager_engine_runs(machine, fault):
     machine.edit_source = fault
     net = xpnet.Network(SIZES, device="cuda", seed=0)
-    with pytest.warns(RuntimeWarning, match="The eager engine takes over") as caught:
+    with pytest.warns(RuntimeWarning, match="(Staged code|The eager engine) takes over") as caught:
         history = net.fit(X, Y, epochs=3, batch_size=16)
-    assert (len(caught), history.engine) == (1, "eager")
+    assert (len(caught), history.engine) == (2, "eager")
     np.testing.assert_allclose(history.train_loss, reference_losses(), rtol=1e-5)
     assert net.fit(X, Y, epochs=1, batch_size=16).engine == "eager"
-    with pytest.warns(RuntimeWarning, match="The eager engine takes over"):
+    assert "The eager engine" in str(caught[1].message)
+    with pytest.warns(RuntimeWarning, match="takes over"):
         outputs = net.forward(X)
     np.testing.assert_array_equal(outputs, net.forward(X, engine="eager"))
 
@@ -228,7 +232,7 @@ def test_a_step_that_magnifies_rounding_judges_no_code():
     def verdict(folds, compiled):
         state = {"w": np.linspace(0.1, 0.9, 9, dtype="float32")[None]}
         job = Job(state, (Feed(1, {}),), {"folds": folds})
-        return trial.compare(job, [1], compiled, lambda job: tent(job, "float32"), tf32=False)
+        return trial.compare(job, compiled, lambda job: tent(job, "float32"), tf32=False)
 
     assert verdict(2, lambda job: tent(job, "float64")) == ""
     assert verdict(40, lambda job: tent(job, "float64")) is None
@@ -236,18 +240,76 @@ def test_a_step_that_magnifies_rounding_judges_no_code():
 
 
 @shapes
-def test_memory_goes_with_the_fit_and_then_with_the_network(machine, shape):
+def test_only_workspaces_outlast_a_network(machine, shape):
+    from xpnet.engines.cuda import launch
+
     resolve("cuda")
     gc.disable()
     try:
         net, _ = fit(shape)
         with shaped(shape):
             net.forward(X, engine="compiled")
+        launch._idle.clear()
         assert 0 < machine.used_bytes < 2**13
+        with shaped(shape):
+            net.forward(X, engine="compiled")
         del net
-        assert machine.used_bytes == 0
+        kept = sum(runner.bytes for runner in launch._idle.values())
+        assert kept <= machine.used_bytes <= kept + 2**9
     finally:
         gc.enable()
+
+
+def test_kept_workspaces_are_bounded(machine, monkeypatch):
+    from xpnet.engines.cuda import launch
+
+    monkeypatch.setattr(launch, "KEPT_BYTES", 20_000)
+    for width in range(6, 11):
+        xpnet.Network((4, width, 3), device="cuda").fit(X, Y, epochs=1)
+        assert 0 < sum(runner.bytes for runner in launch._idle.values()) <= 20_000
+    assert fit("staged")[1].path == "staged, CUDA graph"
+    gc.collect()
+    assert machine.used_bytes <= 20_000
+
+
+def test_a_second_fit_finds_its_graphs_and_its_workspace(machine):
+    with shaped("staged"):
+        for _ in range(2):
+            machine.log.clear()
+            before = machine.captures
+            xpnet.Network(SIZES, device="cuda").fit(X, Y, epochs=3, batch_size=16)
+    assert machine.captures == before
+    assert [machine.count(what) for what in ("module", "product", "graph")] == [0, 0, 3]
+    assert machine.count("allocation") == 1  # the new state
+
+
+def test_a_warm_forward_is_an_allocation_a_launch_and_a_read(machine):
+    x = resolve("cuda").asarray(X)
+    nets = [xpnet.Network(SIZES, device="cuda", seed=seed) for seed in range(2)]
+    expected = [to_host(net.forward(x)) for net in nets]
+    for net, outputs in zip(nets, expected, strict=True):
+        machine.log.clear()
+        found = net.forward(x[:1])
+        assert [entry[0] for entry in machine.log] == ["allocation", "kernel", "read"]
+        np.testing.assert_array_equal(to_host(found), outputs[:1])
+
+
+def test_the_demo_compiles_two_modules_and_no_cupy_kernel(machine, capsys):
+    resolve("cuda")
+    machine.log.clear()
+    assert main(["demo", "--device", "cuda", "--epochs", "2"]) == 0
+    assert "compiled" in capsys.readouterr().out
+    assert (machine.count("module"), machine.count("operation")) == (2, 0)
+
+
+def test_a_trial_reads_little_of_a_large_table(machine):
+    device = resolve("cuda")
+    sweeps, job = training_job(SIZES, 1000, xpnet.SGD(), batch_size=10)
+    data = {**job.feeds[0].data, "order": np.arange(999, -1, -1)[:, None]}
+    _, small = trial.sample(sweeps, moved(job._replace(feeds=(Feed(1000, data),)), device), [10])
+    ((rows, arrays),) = small.feeds
+    assert rows == len(arrays["x"]) == 15
+    assert sorted(arrays["order"][:, 0]) == list(range(15))
 
 
 def test_what_is_too_large_for_the_card_gets_a_cure(machine):
@@ -257,8 +319,12 @@ def test_what_is_too_large_for_the_card_gets_a_cure(machine):
     net = xpnet.Network((4, 2**12, 1), device="cuda")
     with pytest.raises(MemoryError, match=r"cuda:0 is out of memory .* fit the data in parts"):
         net.fit(np.ones((2**16, 4)), np.ones(2**16))
+    machine.memory = 2**22
     rows = np.random.default_rng(0).random((2**14, 4), np.float32)
-    with pytest.raises(MemoryError, match=r"A batch of 16,384 rows needs .* Lower batch_size"):
+    with (
+        pytest.raises(MemoryError, match=r"A batch of 16,384 rows needs .* Lower batch_size"),
+        shaped("staged"),
+    ):
         net.fit(rows, rows[:, 0], batch_size=2**14, standardize=False, engine="compiled")
 
 
@@ -300,7 +366,7 @@ def test_the_stand_in_refuses_what_a_card_would(machine):
 
 
 def test_a_cublas_failure_is_reported(machine):
-    from xpnet.engines.cuda.blas import Matrix, cublas
+    from xpnet.engines.cuda.staged.blas import Matrix, cublas
 
     handle, matrices = cublas(0), (Matrix(0, 1),) * 3
     for status, error in [(3, MemoryError), (13, xpnet.DeviceError)]:

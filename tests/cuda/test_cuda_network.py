@@ -28,8 +28,9 @@ def assert_alike(net, reference):
 @pytest.mark.parametrize(
     ("engine", "shape", "path"),
     [
-        ("eager", "resident", "array API"),
-        ("compiled", "resident", "resident kernel"),
+        ("eager", "one block", "array API"),
+        ("compiled", "one block", "team of 1 block"),
+        ("compiled", "grid", "team of 4 blocks, 2 x 2"),
         ("compiled", "staged", "staged, CUDA graph"),
     ],
 )
@@ -101,7 +102,7 @@ def test_fit_many_with_early_stopping_and_a_network_that_diverges(gpu, engine):
         assert_alike(nets[seed], alone)
 
 
-@pytest.mark.parametrize("shape", ["resident", "staged"])
+@pytest.mark.parametrize("shape", ["one block", "grid", "staged"])
 def test_forward_from_several_threads(gpu, shape):
     net, parts = network("cuda"), [X[start:] for start in range(8)]
     with shaped(shape), ThreadPoolExecutor(4) as pool:

@@ -3,14 +3,19 @@
 import re
 
 import pytest
-from cuda_cases import operations_job, program_for, shaped, training_job
+from cuda_cases import H100, operations_job, prediction_job, program_for, shaped, training_job
 from host_build import kernels_in
 from requirements import need, need_cupy
 
 import xpnet
-from xpnet.engines.cuda.kernels import kernel_names, write_module
-from xpnet.engines.jobs import Sweep
-from xpnet.model.steps import Predict
+from xpnet.engines.cuda.choice import choose
+from xpnet.engines.cuda.staged import kernels as staged
+from xpnet.engines.cuda.teams import kernel as teams
+from xpnet.engines.jobs import Group
+
+
+def write_module(program):
+    return (staged if str(program) == "staged" else teams).write_module(program)
 
 
 def compile_for(source, architecture):
@@ -18,7 +23,7 @@ def compile_for(source, architecture):
     need_cupy()
     from cupy.cuda import nvrtc
 
-    from xpnet.engines.cuda.launch import OPTIONS
+    from xpnet.engines.cuda.runner import OPTIONS
 
     try:
         program = nvrtc.createProgram(source, "module.cu", [], [])
@@ -41,28 +46,40 @@ def everything():
 
 
 def prediction():
-    (train,), job = training_job((70, 2), 20, xpnet.SGD(), {"output": "linear"})
-    return (Sweep(Predict(train.step.net)),), job
+    return prediction_job((70, 13, 2))
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90])
-@pytest.mark.parametrize("resident", [True, False], ids=["resident", "staged"])
-@pytest.mark.parametrize("case", [everything, prediction, operations_job])
-def test_every_kernel_compiles(case, resident, architecture):
-    with shaped("staged"):
-        program = program_for(*case(), resident)
+@pytest.mark.parametrize(
+    ("case", "shape"),
+    [
+        (everything, "grid in passes"),
+        (everything, "staged"),
+        (prediction, "rows"),
+        (prediction, "columns"),
+        (prediction, "staged"),
+        (operations_job, "one block"),
+        (operations_job, "staged"),
+    ],
+)
+def test_every_kernel_compiles(case, shape, architecture):
+    with shaped(shape):
+        program = program_for(*case(), shape)
     source = write_module(program)
     log = compile_for(source, architecture)
     compiled = re.findall(r"Compiling entry function '(\w+)'", log)
-    assert sorted(compiled) == sorted(kernel_names(program)) == sorted(kernels_in(source))
+    names = staged.kernel_names(program) if shape == "staged" else [teams.KERNEL]
+    assert sorted(compiled) == sorted(names) == sorted(kernels_in(source))
     assert "warning" not in log
 
 
 @pytest.mark.parametrize(
-    ("sizes", "batch_size", "resident"),
-    [((32, 64, 64, 1), 128, True), ((784, 1024, 10), 256, False)],
+    ("sizes", "batch_size", "path"),
+    [((54, 256, 256, 7), 256, "team"), ((784, 1024, 1024, 10), 256, "staged")],
 )
-def test_the_largest_tiles_stay_in_registers(sizes, batch_size, resident):
-    case = training_job(sizes, batch_size, xpnet.Adam(), batch_size=batch_size)
-    log = compile_for(write_module(program_for(*case, resident)), 90)
+def test_the_largest_tiles_stay_in_registers(sizes, batch_size, path):
+    sweeps, job = training_job(sizes, 9 * batch_size, xpnet.Adam(), batch_size=batch_size)
+    program = choose([Group(sweeps, [job])], H100)[0].programs[0]
+    assert str(program).startswith(path)
+    log = compile_for(write_module(program), 90)
     assert set(re.findall(r"(\d+) bytes (?:stack frame|spill)", log)) == {"0"}

@@ -28,17 +28,29 @@ def run(builder, sanitizer, *words):
 
 
 @pytest.mark.parametrize("sanitizer", LIBRARIES)
-def test_every_shape_is_clean(builder, sanitizer):
-    done = run(builder, sanitizer, "resident", "off chip", "staged")
+@pytest.mark.parametrize(
+    "shapes", [("one block", "columns", "staged"), ("rows", "partial grid", "grid in passes")]
+)
+def test_every_shape_is_clean(builder, sanitizer, shapes):
+    done = run(builder, sanitizer, *shapes)
     assert done.returncode == 0, done.stderr
-    assert len(done.stdout.splitlines()) == 3
+    assert len(done.stdout.splitlines()) == len(shapes)
 
 
-def test_a_removed_barrier_is_caught(builder):
-    done = run(builder, "thread", "resident", "--without-a-barrier")
-    assert "ThreadSanitizer: data race" in done.stderr
+@pytest.mark.parametrize(
+    ("shape", "fault"),
+    [
+        ("one block", "--without-a-level's-barrier"),
+        ("columns", "--without-a-team's-barrier"),
+        ("rows", "--without-the-last-barrier"),
+        ("columns", "--without-alternating-scratch"),
+        ("one block", "--without-alternating-early"),
+    ],
+)
+def test_a_race_is_caught(builder, shape, fault):
+    assert "ThreadSanitizer: data race" in run(builder, "thread", shape, fault).stderr
 
 
 def test_a_removed_edge_check_is_caught(builder):
-    done = run(builder, "address", "resident", "--without-an-edge")
+    done = run(builder, "address", "one block", "--without-an-edge")
     assert "ERROR: AddressSanitizer" in done.stderr

@@ -25,8 +25,6 @@ def assert_as_on_the_host(estimator, held, plain):
 @estimators
 def test_cupy_arrays(gpu, estimator, monkeypatch):
     held = list(map(gpu.asarray, (X, Y, WEIGHT)))
-    if not hasattr(held[0], "__dlpack__"):  # CuPy's arrays have it, and are recognised by it
-        monkeypatch.setattr(type(held[0]), "__dlpack__", None, raising=False)
     assert_as_on_the_host(estimator, held, (X, Y, WEIGHT))
 
 

@@ -2,6 +2,7 @@
 
 from ..devices import Device
 from ..errors import check_choice
+from . import threads
 from .eager import EagerEngine
 from .jobs import Engine
 
@@ -19,7 +20,8 @@ def select(name: str, device: Device, small: bool = False, tf32: bool = False) -
     if name == "eager" or (name == "auto" and not by_default):
         return EagerEngine(device)
     if device.kind == "cpu":
-        from .cpu import CpuEngine
+        with threads.IMPORTING:
+            from .cpu import CpuEngine
 
         return CpuEngine()
     if device.kind == "cuda":

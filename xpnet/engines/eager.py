@@ -10,7 +10,7 @@ import numpy as np
 
 from ..devices import Device, to_host
 from ..model.types import Array, Arrays, Batch, Order, Scalars, Step
-from .jobs import Feed, Job, Mapper, Outcome, Sweep
+from .jobs import Engine, Feed, Job, Mapper, Outcome, Sweep
 from .sparse import SparseRows
 
 ORDER_BLOCK = 2**16
@@ -29,7 +29,7 @@ _LEAN_NUMPY = types.SimpleNamespace(
 """NumPy without the Python wrappers that cost more than their work on a small batch."""
 
 
-class EagerEngine:
+class EagerEngine(Engine):
     """The reference engine. It runs on any array API namespace."""
 
     def __init__(self, device: Device) -> None:

@@ -4,7 +4,7 @@ A stage visits every element of one shape. For each it may start from a matrix p
 elementwise work, and ends in reductions and stores. Both code generators start from here.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -42,6 +42,18 @@ class Stage:
         sources = (arg.source for node in self.nodes for arg in node.args)
         return [n for n in dict.fromkeys(sources) if n.shape and n.op != "iota" and n not in inside]
 
+    @property
+    def operands(self) -> list[Node]:
+        """The arrays from elsewhere that are read element by element, and so not by a product."""
+        found = []
+        for node in self.nodes:
+            if node.op == "take":
+                found.append(node.args[1])  # the data itself is not read in the stage's order
+            elif node.op != "matmul":
+                found += node.args
+        inside = set(self.nodes)
+        return [node for node in dict.fromkeys(found) if node.shape and node not in inside]
+
     def scans(self, source: Node) -> bool:
         """Whether an element's work reads other elements of `source` than its own."""
         return any(
@@ -61,15 +73,25 @@ class Schedule(NamedTuple):
     """In order of level."""
 
 
-def fuse(graph: Graph, sealed: Callable[[Node], bool] = lambda product: False) -> Schedule:
-    """Schedule `graph`. A product for which `sealed` is true gets a stage to itself."""
-    targets: list[tuple[object, Node]] = [*graph.updates.items(), ("total", graph.total)]
+def fuse(
+    graph: Graph,
+    sealed: Callable[[Node], bool] = lambda product: False,
+    addends: Sequence[Node] = (),
+    whole_gathers: bool = False,
+) -> Schedule:
+    """Schedule `graph`. A product for which `sealed` is true gets a stage to itself.
+
+    If there are `addends`, all their elements go to the total, in place of the graph's own. With
+    `whole_gathers`, a gather works out its row numbers itself, which saves a level.
+    """
+    targets: list[tuple[object, Node]] = list(graph.updates.items())
+    targets += [("total", addend) for addend in addends or [graph.total]]
     if graph.output is not None:
         targets.append(("output", graph.output))
     nodes = ancestors(value for _, value in targets)
     anchors = {value for _, value in targets} | {n for n in nodes if n.op == "matmul" and sealed(n)}
     for node in nodes:
-        anchors.update(_anchors(node))
+        anchors.update([node] if whole_gathers and node.op == "take" else _anchors(node))
 
     # What only the total needs comes last, so that it can join the loops that the updates need.
     for_updates = set(ancestors(graph.updates.values()))

@@ -36,6 +36,13 @@ class Job(NamedTuple):
     epochs: int = 1
 
 
+class Group(NamedTuple):
+    """Independent jobs that have the same sweeps and one `signature`."""
+
+    sweeps: tuple[Sweep, ...]
+    jobs: Sequence[Job]
+
+
 class Outcome(NamedTuple):
     """What a job ended with. Nothing will write to it again."""
 
@@ -43,7 +50,7 @@ class Outcome(NamedTuple):
     totals: np.ndarray
     """The steps' totals, of shape (epochs, sweeps), on the host."""
     finite: bool
-    """Whether all of the state is."""
+    """Whether all of the state that the job changed is."""
     seconds: float
     """Time spent, compiling aside."""
     engine: str
@@ -61,6 +68,10 @@ class Engine(Protocol):
 
     def run(self, sweeps: tuple[Sweep, ...], jobs: Sequence[Job]) -> list[Outcome]:
         """Run independent jobs that have one `signature`. Their rows and epochs may differ."""
+
+    def run_groups(self, groups: Sequence[Group]) -> list[list[Outcome]]:
+        """Run groups of different kinds: one after another, unless the engine can do better."""
+        return [self.run(sweeps, jobs) for sweeps, jobs in groups]
 
     def bind(self, step: Step, state: Arrays, data: Arrays) -> Mapper:
         """Prepare a step that has an output, for many different values of `data["x"]`."""

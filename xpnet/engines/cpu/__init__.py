@@ -8,7 +8,7 @@ import numpy as np
 
 from ...model.types import Array, Arrays, Step
 from .. import threads
-from ..jobs import Feed, Job, Mapper, Outcome, Sweep, scalar_table, signature
+from ..jobs import Engine, Feed, Job, Mapper, Outcome, Sweep, scalar_table, signature
 from ..sizes import ceil_div, power_above
 from .driver import STOP
 from .layout import Packed, address
@@ -17,7 +17,7 @@ from .program import HELPER_COST, Program, compile_program
 from .target import Target, host
 
 
-class CpuEngine:
+class CpuEngine(Engine):
     """Runs one job on all threads, or several jobs on one thread each."""
 
     def __init__(self, target: Target | None = None) -> None:

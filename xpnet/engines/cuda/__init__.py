@@ -3,122 +3,161 @@
 import functools
 import warnings
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from ...devices import Device
+from ...devices import CPU, Device
 from ...errors import DeviceError
 from ...model.types import Array, Arrays, Step
 from ..eager import EagerEngine
-from ..jobs import Feed, Job, Mapper, Outcome, Sweep, signature
-from . import plan, trial
+from ..jobs import Engine, Feed, Group, Job, Mapper, Outcome, Sweep, signature
+from . import choice, trial
+from .program import LaunchError, Program, free_limit, limits_of
 
-if TYPE_CHECKING:
-    from .launch import Runner
-
-_faults: "weakref.WeakKeyDictionary[plan.Program, dict[tuple, str]]" = weakref.WeakKeyDictionary()
+_faults: "weakref.WeakKeyDictionary[Program, dict[tuple, str]]" = weakref.WeakKeyDictionary()
 """For each program, card and precision that has been tried: what was wrong, or ""."""
 
 
-class CudaEngine:
-    """Runs jobs on one card. With `fallback`, code that fails its trial gives way to eager code.
+class CudaEngine(Engine):
+    """Runs jobs on one card.
 
-    It keeps its workspaces and graphs from one `run` to the next, and they are freed with it.
+    With `fallback`, a team that fails gives way to staged code, and that to the eager engine.
     """
 
     def __init__(self, device: Device, tf32: bool = False, fallback: bool = False) -> None:
+        from .launch import Launcher  # it imports CuPy, which planning does without
+
         self.device, self.tf32, self.fallback = device, tf32, fallback
-        self._eager = EagerEngine(device)
-        self._programs: dict[tuple, plan.Program] = {}
-        self._runners: dict[plan.Program, Runner] = {}
+        self.launcher, self.eager = Launcher(device, tf32), EagerEngine(device)
+        self._chosen: dict[tuple, tuple[Program, ...]] = {}
 
     def run(self, sweeps: tuple[Sweep, ...], jobs: Sequence[Job]) -> list[Outcome]:
+        return self.run_groups([Group(sweeps, jobs)])[0]
+
+    def run_groups(self, groups: Sequence[Group]) -> list[list[Outcome]]:
         with self.device.active():
-            program = self._program(sweeps, jobs)
-
-            def compiled(jobs: Sequence[Job]) -> list[Outcome]:
-                if program not in self._runners:
-                    self._runners[program] = self._runner(program)
-                return self._runners[program].run(sweeps, jobs)
-
-            passed = self._passes(
-                program,
-                sweeps,
-                jobs,
-                lambda job: _arrays(compiled([job, job])[1]),  # in a second block, or from a graph
-                lambda job: _arrays(self._eager.run(sweeps, [job])[0]),
-            )
-            return compiled(jobs) if passed else self._eager.run(sweeps, jobs)
+            choices = list(zip(self.choose(groups), groups, strict=True))
+            while True:
+                programs = [self.first_sound(*pair, self._try_run) for pair in choices]
+                compiled = [(p, group) for p, group in zip(programs, groups, strict=True) if p]
+                try:
+                    found = iter(self.launcher.run(compiled))
+                except LaunchError as error:
+                    self.condemn(error.program, str(error))
+                    continue
+                pairs = zip(programs, groups, strict=True)
+                return [next(found) if p else self.eager.run(*group) for p, group in pairs]
 
     def bind(self, step: Step, state: Arrays, data: Arrays) -> Mapper:
-        return functools.partial(self._map, (Sweep(step),), state, data)
+        return _Mapper(self, step, state, data)
 
-    def _map(
-        self, sweeps: tuple[Sweep], state: Arrays, data: Arrays, x: Array
-    ) -> tuple[Array, float]:
-        """Each call has a runner of its own, so that threads share no workspace."""
+    def choose(self, groups: Sequence[Group]) -> list[tuple[Program, ...]]:
+        """Each group's programs, best first.
 
-        def compiled(job: Job) -> tuple[Array, float]:
-            node = program.plans[0].output
-            assert node is not None
-            output = self.device.xp.empty((job.feeds[0].rows, node.shape[1]), dtype=node.dtype)
-            (outcome,) = self._runner(program).run(sweeps, [job], output)
-            return output, float(outcome.totals[0, 0])
+        The first choice stands while jobs drop out, so results cannot depend on when they do.
+        """
+        keys = [(sweeps, limits_of(sweeps, jobs), signature(jobs[0])) for sweeps, jobs in groups]
+        if any(key not in self._chosen for key in keys):
+            for key, best in zip(keys, choice.choose(groups, self.launcher.card), strict=True):
+                self._chosen.setdefault(key, best.programs)
+        return [self._chosen[key] for key in keys]
 
-        def eager(job: Job) -> tuple[Array, float]:
-            return self._eager.bind(sweeps[0].step, job.state, data)(x[: job.feeds[0].rows])
-
-        with self.device.active():
-            job = Job(state, (Feed(x.shape[0], {"x": x, **data}),))
-            program = self._program(sweeps, [job])
-            passed = self._passes(
-                program,
-                sweeps,
-                [job],
-                lambda job: {"the output": compiled(job)[0]},
-                lambda job: {"the output": eager(job)[0]},
-            )
-            return compiled(job) if passed else eager(job)
-
-    def _program(self, sweeps: tuple[Sweep, ...], jobs: Sequence[Job]) -> plan.Program:
-        """The first choice stands while jobs drop out, so results cannot depend on when they do."""
-        from .launch import card_limits
-
-        key = sweeps, plan.limits_of(sweeps, jobs), signature(jobs[0])
-        if key not in self._programs:
-            self._programs[key] = plan.choose(sweeps, jobs, key[2], card_limits(self.device.device))
-        return self._programs[key]
-
-    def _runner(self, program: plan.Program) -> "Runner":
-        from .launch import runner
-
-        return runner(program, self.device, self.tf32)
-
-    def _passes(
+    def first_sound(
         self,
-        program: plan.Program,
-        sweeps: tuple[Sweep, ...],
-        jobs: Sequence[Job],
-        compiled: Callable[[Job], Arrays],
-        eager: Callable[[Job], Arrays],
-    ) -> bool:
-        """Whether `program` may run here. The first job that does not diverge at once decides."""
-        faults, key = _faults.setdefault(program, {}), (self.device, self.tf32)
-        if first_use := key not in faults:
-            for job in jobs:
-                sizes = [size for _, size, _ in program.batches(sweeps, job)]
-                if (fault := trial.compare(job, sizes, compiled, eager, self.tf32)) is not None:
-                    faults[key] = fault
-                    break
-        if not faults.get(key):
-            return True
-        message = f"The compiled code for {self.device} {faults[key]}."
-        if not self.fallback:
-            raise DeviceError(f'{message} Use engine="eager", and please report this.')
-        if first_use:
-            warnings.warn(f"{message} The eager engine takes over.", RuntimeWarning, stacklevel=2)
-        return False
+        programs: Sequence[Program],
+        group: Group,
+        attempt: Callable[[Program, tuple, Job, bool], Arrays],
+    ) -> Program | None:
+        """The first of `programs` that is not known to be faulty, once it has had its trial.
+
+        `attempt(program, sweeps, job, compiled)` runs a job from the host in one way or the other.
+        """
+        for program in programs:
+            if self.fault(program) is None:
+                verdicts = self._trials(program, group, attempt)
+                if fault := next((found for found in verdicts if found is not None), None):
+                    self.condemn(program, fault)
+                elif fault is not None:
+                    _faults.setdefault(program, {})[self.device, self.tf32] = ""
+            if not (fault := self.fault(program)):
+                return program
+            if not self.fallback:
+                raise DeviceError(
+                    f'{self._blame(program, fault)} Use engine="auto", and please report this.'
+                )
+        return None
+
+    def fault(self, program: Program) -> str | None:
+        """What is wrong with `program` here: "" if nothing, and None if that is not known yet."""
+        return _faults.get(program, {}).get((self.device, self.tf32))
+
+    def condemn(self, program: Program, fault: str) -> None:
+        """Never use `program` on this card again."""
+        _faults.setdefault(program, {})[self.device, self.tf32] = fault
+        if self.fallback:
+            message = f"{self._blame(program, fault)} {program.successor} takes over."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def _blame(self, program: Program, fault: str) -> str:
+        return f"The compiled code for {self.device} ({program}) {fault}."
+
+    def _trials(
+        self, program: Program, group: Group, attempt: Callable[..., Arrays]
+    ) -> Iterator[str | None]:
+        """One verdict for each job. A job that diverges at once decides nothing."""
+        for job in group.jobs:
+            sizes = [batches.size for batches in program.batches(group.sweeps, job)]
+            sweeps, sample = trial.sample(group.sweeps, job, sizes)
+            compiled, eager = (
+                functools.partial(attempt, program, sweeps, compiled=way) for way in (True, False)
+            )
+            yield trial.compare(sample, compiled, eager, self.tf32)
+
+    def _try_run(self, program: Program, sweeps: tuple, job: Job, compiled: bool) -> Arrays:
+        if compiled:  # the second of two jobs runs in a second team, or from a graph
+            jobs = [trial.moved(job, self.device)] * 2
+            ((_, outcome),) = self.launcher.run([(program, Group(sweeps, jobs))])
+        else:
+            (outcome,) = EagerEngine(CPU).run(sweeps, [job])
+        return {**outcome.state, "the total": outcome.totals}
 
 
-def _arrays(outcome: Outcome) -> Arrays:
-    return {**outcome.state, "the total": outcome.totals}
+class _Mapper:
+    """A step that has an output, with a prepared launch for each kind of input that it has met."""
+
+    def __init__(self, engine: CudaEngine, step: Step, state: Arrays, data: Arrays) -> None:
+        self.engine, self.sweeps, self.state, self.data = engine, (Sweep(step),), state, data
+        self._prepared: dict[tuple, tuple[Program, Any]] = {}
+
+    def __call__(self, x: Array) -> tuple[Array, float]:
+        engine, kind = self.engine, (free_limit(x.shape[0]), x.dtype)
+        with engine.device.active():
+            while prepared := self._prepared.get(kind) or self._prepare(kind, x):
+                try:
+                    return engine.launcher.map(*prepared, x)
+                except LaunchError as error:
+                    self._prepared.pop(kind, None)
+                    engine.condemn(error.program, str(error))
+        return engine.eager.bind(self.sweeps[0].step, self.state, self.data)(x)
+
+    def _prepare(self, kind: tuple, x: Array) -> tuple[Program, Any] | None:
+        engine, job = self.engine, Job(self.state, (Feed(x.shape[0], {"x": x, **self.data}),))
+        group = Group(self.sweeps, [job])
+        (programs,) = engine.choose([group])
+        if not (program := engine.first_sound(programs, group, self._try)):
+            return None
+        prepared = program, engine.launcher.bind(program, self.sweeps, job)
+        if engine.fault(program) == "":  # or else the next input gets to decide
+            self._prepared[kind] = prepared
+        return prepared
+
+    def _try(self, program: Program, sweeps: tuple, job: Job, compiled: bool) -> Arrays:
+        engine = self.engine
+        if compiled:
+            job = trial.moved(job, engine.device)
+            bound = engine.launcher.bind(program, sweeps, job)
+            output, _ = engine.launcher.map(program, bound, job.feeds[0].data["x"])
+        else:
+            data = job.feeds[0].data
+            output, _ = EagerEngine(CPU).bind(sweeps[0].step, job.state, data)(data["x"])
+        return {"the output": output}

@@ -1,6 +1,7 @@
 // What every generated module starts with. It includes no header, so NVRTC needs none.
 
 #define INLINE __device__ __forceinline__
+#define CALLED __device__ __noinline__
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < count; ++i)
 #define BUFFER(T, region, offset) ((T*)__builtin_assume_aligned(region + offset, 16))
 
@@ -10,6 +11,15 @@
   EACH(i, height) EACH(j, width) name[i][j] = __VA_ARGS__
 
 typedef long long int64;
+
+// What kernels tell the host about a job. It starts as zeros.
+struct Report {
+  double not_finite;  // threads that saw a state that is not finite
+  double stalled;     // blocks that gave up waiting for their team
+  unsigned arrivals;  // the team's barrier
+  double padding[13];
+  INLINE double* totals() { return (double*)(this + 1); }  // for each epoch, sweep and block
+};
 
 // The rows, or the columns, that one thread has in a tile. If WHOLE, it has all of them or none.
 template <int COUNT, int STEP, bool WHOLE>
@@ -47,13 +57,19 @@ INLINE T across_lanes(T value) {
   return value;
 }
 
-// Finish a reduction that several warps left in parts.
+// Finish a reduction that was left in parts. Many get four running results, which can overlap.
 template <class Op, int PARTS, class T>
-INLINE T across_parts(const T* first, int64 stride) {
-  T value = *first;
-  _Pragma("unroll 16") for (int part = 1; part < PARTS; ++part)
-    value = Op::of(value, first[part * stride]);
-  return value;
+INLINE T across_parts(const T* first, int stride) {
+  constexpr int WAYS = PARTS < 8 ? 1 : 4;
+  T results[WAYS];
+  EACH(way, WAYS) results[way] = first[way * stride];
+  _Pragma("unroll 4") for (int part = WAYS; part < PARTS - PARTS % WAYS; part += WAYS)
+    EACH(way, WAYS) results[way] = Op::of(results[way], first[(part + way) * stride]);
+  for (int part = PARTS - PARTS % WAYS; part < PARTS; ++part)
+    results[0] = Op::of(results[0], first[part * stride]);
+  _Pragma("unroll") for (int way = 1; way < WAYS; ++way)
+    results[0] = Op::of(results[0], results[way]);
+  return results[0];
 }
 
 // An operand of a product. If ACROSS, a thread's elements for one `k` are neighbours in memory,
@@ -81,13 +97,17 @@ INLINE void multiply(T (&sum)[HEIGHT][WIDTH], Rows rows, Columns columns, int sl
 }
 
 // Copy a matrix between two pitches, as `thread` of `threads`. Return whether its part is finite.
-template <int64 ROWS, int64 COLUMNS, class T>
-INLINE bool copy(T* to, int64 to_pitch, const T* from, int64 from_pitch, int thread, int threads) {
+template <class T>
+CALLED bool copy(int rows, int columns, T* to, int to_pitch, const T* from, int from_pitch,
+                 int thread, int threads) {
+  if (columns == 0) return true;
   bool finite = true;
-  _Pragma("unroll 1") for (int64 place = thread; place < ROWS * COLUMNS; place += threads) {
-    const int64 row = place / COLUMNS, column = place % COLUMNS;
+  const int down = threads / columns, across = threads % columns;
+  _Pragma("unroll 1") for (int64 row = thread / columns, column = thread % columns; row < rows;) {
     const T value = to[row * to_pitch + column] = from[row * from_pitch + column];
     finite &= value - value == 0;
+    row += down, column += across;
+    if (column >= columns) row += 1, column -= columns;
   }
   return finite;
 }

@@ -6,26 +6,80 @@ One strip of one group is an *item*, which one warp does alone. So no stage need
 a reduction leaves a part for each group or strip, and its readers combine the parts.
 """
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..fusion import Stage
-from ..graph import REDUCTIONS, Node, depth_of, lengths
-from ..sizes import ceil_div, power_above
+from ..graph import FLOATING, REDUCTIONS, Node
+from ..sizes import ceil_div, power_above, round_up
+from .buffers import QUAD
+from .windows import Place, room
 
 WARP = 32
-SLOW = frozenset({"divide", "sqrt", "exp", "log", "log1p", "tanh", "take"})
-"""Operations that take a dozen instructions instead of one."""
+BUSY_WARPS = 8
+"""Warps that keep one multiprocessor busy."""
+SHARED_LATENCY, GLOBAL_LATENCY = 30, 300
+"""Cycles until a load arrives."""
+LOADS_IN_FLIGHT = 16
+"""Loads of one thread whose waits overlap."""
+ARITHMETIC_CYCLES, LOAD_CYCLES, COMBINING_CYCLES = 2, 3, 4
+"""What a warp takes to issue one operation, one operand's load, and one part of a reduction."""
+SHUFFLE_WAIT, SHUFFLE_CYCLES = 24, 8
+"""A round of shuffles takes the first, plus the second for each value."""
+SLOW = FLOATING - {"floor", "copysign"} | {"take"}
+SLOW_INSTRUCTIONS = 12
+"""What each operation in `SLOW` takes, instead of one."""
+LEAST_SLICE = 16
+"""The fewest terms of a product for which a lane of their own pays."""
+LEAST_LANES = 8
+"""Fewer lanes along a row would waste part of each memory transaction."""
 
 
-class Team(NamedTuple):
+class Crew(NamedTuple):
     """The warps that run a stage."""
 
     warps: int
     """How many of them make progress at once."""
     latency: int
     """Cycles until a load from their memory arrives."""
+
+
+class Work(NamedTuple):
+    """All that a tiling depends on. Equal layers have equal work, and share one search."""
+
+    height: int
+    width: int
+    instructions: int
+    """For each element, its product aside."""
+    reductions: tuple[int, int]
+    """How many there are along each axis."""
+    depth: int = 0
+    """The product's inner size, or 0 without one."""
+    flipped: tuple[bool, bool] = False, False
+    """Which of the product's operands are transposed."""
+    double: bool = False
+    """Whether the product is in float64."""
+
+    @classmethod
+    def of(cls, stage: Stage, place: Place, capacity: int) -> "Work":
+        """The work in one window of `stage`, for batches of up to `capacity` rows."""
+        axes = [node.value for node in stage.nodes if node.op in REDUCTIONS]
+        instructions = sum(SLOW_INSTRUCTIONS if node.op in SLOW else 1 for node in stage.nodes)
+        work = cls(
+            *room(stage.shape, (place.rows, place.columns), capacity),
+            instructions + len(stage.reads),
+            (axes.count(0), axes.count(1)),
+        )
+        if (product := stage.product) is None:
+            return work
+        left, right = product.args
+        return work._replace(
+            depth=room(left.shape, (None, place.depth), capacity)[1],
+            flipped=(left.op == "flip", right.op == "flip"),
+            double=product.dtype.itemsize == 8,
+        )
 
 
 class Axis(NamedTuple):
@@ -59,61 +113,59 @@ class Tiling(NamedTuple):
         return (self.groups, self.strips)[node.value] if node.op in REDUCTIONS else 1
 
 
-def tile(stage: Stage, capacity: int, team: Team) -> Tiling:
-    """The quickest tiling of `stage` for batches of up to `capacity` rows."""
-    return min(_tilings(stage, capacity, team), key=lambda tiling: tiling.cycles)
+@functools.lru_cache(maxsize=4096)
+def tile(work: Work, crew: Crew) -> Tiling:
+    """The quickest tiling of `work`."""
+    return min(all_tilings(work, crew), key=lambda tiling: tiling.cycles)
 
 
-def level_cycles(tilings: Sequence[Tiling], team: Team) -> float:
+def level_cycles(tilings: Sequence[Tiling], crew: Crew) -> float:
     """The time for stages that run side by side."""
-    busy = sum(tiling.cycles * min(tiling.items, team.warps) for tiling in tilings)
-    return max(busy / team.warps, *(tiling.cycles for tiling in tilings))
+    busy = sum(tiling.cycles * min(tiling.items, crew.warps) for tiling in tilings)
+    return max(busy / crew.warps, *(tiling.cycles for tiling in tilings))
 
 
-def _tilings(stage: Stage, capacity: int, team: Team) -> Iterator[Tiling]:
-    height, width = lengths(stage.shape, capacity)
-    depth = depth_of(stage.product, capacity) if stage.product else 0
-    axes = [node.value for node in stage.nodes if node.op in REDUCTIONS]
-    down, across = axes.count(0), axes.count(1)
-    work = sum(12 if node.op in SLOW else 1 for node in stage.nodes) + len(stage.reads)
-    tiles = list(_tiles(stage.product, height, width, depth))
-    if across and not depth:  # then a row adds up in one order, whatever the batch and the card
+def all_tilings(work: Work, crew: Crew) -> Iterator[Tiling]:
+    (down, across), wait = work.reductions, crew.latency / LOADS_IN_FLIGHT
+    tiles = list(_tiles(work))
+    if across and not work.depth:  # then a row adds up in one order, whatever the batch and card
         widest = max((columns.each, columns.lanes) for _, columns, _ in tiles)
         tiles = [tile for tile in tiles if (tile[1].each, tile[1].lanes) == widest]
     for rows, columns, slices in tiles:
-        elements, terms = rows.each * columns.each, 4 * ceil_div(depth, 4 * slices)
-        loads = (rows.each + columns.each) * (3 + slices // 2)  # slices scatter a warp's loads
+        elements, terms = rows.each * columns.each, round_up(ceil_div(work.depth, slices), QUAD)
+        loads = (rows.each + columns.each) * (LOAD_CYCLES + slices // 2)  # slices scatter them
         one_tile = (
-            2 * elements * (work + terms)
-            + terms * (loads + team.latency / 16)
-            + 2 * team.latency
+            ARITHMETIC_CYCLES * elements * (work.instructions + terms)
+            + terms * (loads + wait)
+            + 2 * crew.latency
             + _shuffles(slices, elements)
             + across * _shuffles(columns.lanes, rows.each)
         )
-        count, strips = ceil_div(height, rows.span), ceil_div(width, columns.span)
+        count, strips = ceil_div(work.height, rows.span), ceil_div(work.width, columns.span)
         fewer = [2**power for power in range(count.bit_length())] if down else []
+        ending = down * _shuffles(rows.lanes, columns.each)
         for groups in (*fewer, count):
-            item = ceil_div(count, groups) * one_tile + down * _shuffles(rows.lanes, columns.each)
-            combining = (down * groups + across * strips) * (4 + team.latency / 16)
-            cycles = ceil_div(groups * strips, team.warps) * item + combining
+            item = ceil_div(count, groups) * one_tile + ending
+            combining = (down * groups + across * strips) * (COMBINING_CYCLES + wait)
+            cycles = ceil_div(groups * strips, crew.warps) * item + combining
             yield Tiling(rows, columns, slices, groups, strips, cycles)
 
 
-def _tiles(
-    product: Node | None, height: int, width: int, depth: int
-) -> Iterator[tuple[Axis, Axis, int]]:
+def _tiles(work: Work) -> Iterator[tuple[Axis, Axis, int]]:
     """The ways to deal a warp's lanes to rows, columns and slices."""
-    left, right = (arg.op == "flip" for arg in product.args) if product else (False, False)
-    tall = (1, 2) if product and product.dtype.itemsize == 8 else (1, 2, 4)  # or registers run out
+    left, right = work.flipped
+    tall = (1, 2) if work.double else (1, 2, 4)  # more would run out of registers
     for each_row, each_column, slices in itertools.product(tall, (1, 2, 4), (1, 2, 4, 8)):
-        if each_row > height or each_column > width or (slices > 1 and depth < 16 * slices):
+        too_thin = slices > 1 and work.depth < LEAST_SLICE * slices
+        if each_row > work.height or each_column > work.width or too_thin:
             continue
-        most = min(WARP // slices, power_above(ceil_div(width, each_column)))
+        most = min(WARP // slices, power_above(ceil_div(work.width, each_column)))
         for lanes in (1, 2, 4, 8, 16, 32):
-            if min(most, 8) <= lanes <= most:  # fewer would waste part of each memory transaction
+            if min(most, LEAST_LANES) <= lanes <= most:
                 rows = Axis(WARP // slices // lanes, each_row, adjacent=left)
                 yield rows, Axis(lanes, each_column, adjacent=not right), slices
 
 
 def _shuffles(lanes: int, values: int) -> int:
-    return (lanes.bit_length() - 1) * (24 + 8 * values)
+    rounds = lanes.bit_length() - 1
+    return rounds * (SHUFFLE_WAIT + SHUFFLE_CYCLES * values)

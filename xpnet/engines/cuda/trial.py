@@ -1,52 +1,65 @@
-"""Compare compiled code with the eager engine, on two steps of a copy of a job."""
+"""Compare compiled code with the eager engine, on two steps of a copy of a job.
+
+The copy is made on the host, and the eager engine runs there. On the card it would have CuPy
+compile dozens of kernels.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...devices import to_host
+from ...devices import Device, to_host
 from ...model.types import Array, Arrays
-from ..jobs import Feed, Job
+from ..jobs import Feed, Job, Sweep
+from .program import LaunchError
 
 SHIFTS = 0.01, 0.017
 """A second attempt tells a fault from a value that rounding happened to put across a threshold."""
 NUDGE = 1 + 5e-7
 """A factor that stands for float32's rounding. Steps that it throws off can judge no code."""
+WORK, LEAST_ROWS = 2**30, 64
+"""A trial's batch has no more rows times elements of state, unless it has fewer rows than this."""
 
 
-def sample(job: Job, batch_sizes: Sequence[int], shift: float) -> Job:
-    """One epoch of a full batch and a short one, from a slightly raised state.
-
-    Zeros in a state make steps ill-conditioned: divided by its own size, a gradient that is all
-    rounding error becomes a full step in either direction.
-    """
-    state = {
-        name: array + shift / (array.shape[0] + math.pi) if array.dtype.kind == "f" else array
-        for name, array in job.state.items()
-    }
-    feeds = (
-        Feed(min(rows, size + (size + 1) // 2), data)
-        for (rows, data), size in zip(job.feeds, batch_sizes, strict=True)
-    )
+def sample(
+    sweeps: tuple[Sweep, ...], job: Job, batch_sizes: Sequence[int]
+) -> tuple[tuple[Sweep, ...], Job]:
+    """One epoch of a full batch and a short one, on the host."""
+    state = {name: to_host(array) for name, array in job.state.items()}
+    most = max(LEAST_ROWS, WORK // sum(array.size for array in state.values()))
+    smaller, feeds = [], []
+    for sweep, feed, size in zip(sweeps, job.feeds, batch_sizes, strict=True):
+        size = min(size, most)
+        smaller.append(sweep._replace(batch_size=sweep.batch_size and size))
+        feeds.append(_first_rows(feed, min(feed.rows, size + (size + 1) // 2)))
     scalars = {k: v[:1] if isinstance(v, list) else v for k, v in job.scalars.items()}
-    return Job(state, tuple(feeds), scalars)
+    return tuple(smaller), Job(state, tuple(feeds), scalars)
+
+
+def moved(job: Job, device: Device) -> Job:
+    """The same job, with its arrays on `device`."""
+
+    def move(arrays: Arrays) -> Arrays:
+        return {name: device.asarray(array) for name, array in arrays.items()}
+
+    feeds = tuple(Feed(rows, move(data)) for rows, data in job.feeds)
+    return job._replace(state=move(job.state), feeds=feeds)
 
 
 def compare(
-    job: Job,
-    batch_sizes: Sequence[int],
-    compiled: Callable[[Job], Arrays],
-    eager: Callable[[Job], Arrays],
-    tf32: bool,
+    job: Job, compiled: Callable[[Job], Arrays], eager: Callable[[Job], Arrays], tf32: bool
 ) -> str | None:
     """What is wrong with `compiled`: "" if nothing, and None if the job is too unstable to say."""
     for shift in SHIFTS:
-        copy = sample(job, batch_sizes, shift)
+        job = _reversed(job)
+        copy = _raised(job, shift)
         try:
             found = compiled(copy)
         except MemoryError:
             raise
+        except LaunchError as error:
+            return str(error)
         except Exception as error:  # CuPy's compiler, its driver and cuBLAS share no class
             return f"could not be built or launched ({type(error).__name__}: {error})"
         expected = {name: _host(array) for name, array in eager(copy).items()}
@@ -58,6 +71,35 @@ def compare(
     if _fault(eager(copy._replace(state=nudged)), expected, copy, 1):
         return None
     return f"disagrees with the eager engine: {fault}"
+
+
+def _first_rows(feed: Feed, rows: int) -> Feed:
+    """Integers are the numbers of rows to visit, so they are folded into the rows that are left."""
+    data = {name: to_host(array[:rows]) for name, array in feed.data.items()}
+    left = max(len(array) for array in data.values() if array.dtype.kind == "f")
+    return Feed(rows, {name: a % left if a.dtype.kind == "i" else a for name, a in data.items()})
+
+
+def _reversed(job: Job) -> Job:
+    """The job with its rows in reverse, lest an attempt pass on what the last left in a buffer."""
+    feeds = (
+        Feed(rows, {name: a[::-1].copy() if a.dtype.kind == "f" else a for name, a in data.items()})
+        for rows, data in job.feeds
+    )
+    return job._replace(feeds=tuple(feeds))
+
+
+def _raised(job: Job, shift: float) -> Job:
+    """The job with a little added to its state.
+
+    Zeros in a state make steps ill-conditioned: divided by its own size, a gradient that is all
+    rounding error becomes a full step in either direction.
+    """
+    state = {
+        name: array + shift / (array.shape[0] + math.pi) if array.dtype.kind == "f" else array
+        for name, array in job.state.items()
+    }
+    return job._replace(state=state)
 
 
 def _fault(found: Arrays, expected: Arrays, job: Job, slack: int) -> str:

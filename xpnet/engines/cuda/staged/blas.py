@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import DeviceError
+from ....errors import DeviceError
 
 WORKSPACE_BYTES = 2**25
 """What NVIDIA recommends for Hopper. Without a workspace cuBLAS would allocate inside a graph."""

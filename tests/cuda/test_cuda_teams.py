@@ -1,0 +1,143 @@
+"""Teams never hang a card, give way when they fail, and share the card."""
+
+import numpy as np
+import pytest
+from cuda_cases import examples, shaped, training_job
+
+import xpnet
+from xpnet.devices import CPU, resolve, to_host
+from xpnet.engines.cuda import CudaEngine
+from xpnet.engines.cuda.trial import moved
+from xpnet.engines.eager import EagerEngine
+from xpnet.engines.jobs import Group
+
+SIZES = (4, 12, 3)
+X, Y = examples(SIZES, 50)
+
+
+def fit(device="cuda", **options):
+    net = xpnet.Network(SIZES, device=device, seed=0)
+    return net, net.fit(X, Y, epochs=3, batch_size=16, **options)
+
+
+def in_teams(edit):
+    return lambda source: edit(source) if "Barrier" in source else source
+
+
+def no_room(machine):
+    machine.occupancy = 0
+
+
+def a_block_never_starts(machine):
+    machine.edit_source = lambda source: source.replace("(1u << 23)", "100")
+    machine.start_cooperative = lambda blocks: blocks - 1
+
+
+def the_driver_refuses(machine):
+    import cupy
+
+    class Refusal(cupy.cuda.driver.CUDADriverError):
+        def __init__(self):  # the real one asks the driver for its message
+            RuntimeError.__init__(self, "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE")
+
+    def refuse(blocks):
+        raise Refusal
+
+    machine.start_cooperative = refuse
+
+
+def no_compiler(machine):
+    machine.edit_source = in_teams(lambda source: source + "not C++")
+
+
+def no_wait_for_copies(machine):
+    machine.edit_source = in_teams(lambda source: source.replace("  finish_fetches();", ""))
+
+
+FAILURES = [
+    (no_room, "needs . blocks at once, but only 0 can run"),
+    (a_block_never_starts, "gave up waiting at a barrier"),
+    (the_driver_refuses, "could not be launched .*TOO_LARGE"),
+    (no_compiler, "could not be built or launched"),
+    (no_wait_for_copies, "disagrees with the eager engine"),
+]
+
+
+@pytest.mark.parametrize(("spoil", "message"), FAILURES)
+def test_a_team_that_fails_gives_way_to_staged_code(machine, spoil, message):
+    spoil(machine)
+    warning = f"(?s){message}.* Staged code takes over"
+    with shaped("columns"):
+        with pytest.warns(RuntimeWarning, match=warning) as caught:
+            net, history = fit()
+        assert (len(caught), history.path) == (1, "staged, CUDA graph")
+        with pytest.raises(xpnet.DeviceError, match=message):
+            fit(engine="compiled")
+        with pytest.warns(RuntimeWarning, match=warning):
+            outputs = net.forward(X)
+    reference, expected = fit("cpu", engine="eager")
+    np.testing.assert_allclose(history.train_loss, expected.train_loss, rtol=1e-5)
+    np.testing.assert_allclose(outputs, reference.forward(X), rtol=1e-4)
+
+
+def test_a_team_that_stalls_after_its_trial_loses_nothing(machine):
+    machine.edit_source = lambda source: source.replace("(1u << 23)", "100")
+    with shaped("columns"):
+        net, expected = fit()
+        before = net.forward(X)
+        machine.start_cooperative = lambda blocks: blocks - 1
+        with pytest.warns(RuntimeWarning, match="gave up waiting.* Staged code takes over"):
+            _, history = fit()
+        with pytest.raises(xpnet.DeviceError, match="gave up waiting"):
+            net.forward(X, engine="compiled")
+    assert (expected.path, history.path) == ("team of 3 blocks, 1 x 3", "staged, CUDA graph")
+    np.testing.assert_allclose(history.train_loss, expected.train_loss, rtol=1e-5)
+    np.testing.assert_allclose(net.forward(X, engine="eager"), before, rtol=1e-5)
+
+
+def test_an_old_card_gets_no_barrier(machine):
+    machine.capability = 60
+    machine.start_cooperative = lambda blocks: pytest.fail("sm_60 has no acquiring load")
+    net = xpnet.Network((4, 256, 256, 3), device="cuda", seed=0)
+    assert net.fit(X, Y, epochs=1).engine == "compiled"
+
+
+def test_a_job_gives_the_same_bits_each_time(gpu):
+    with shaped("partial grid"):
+        (first, history), (second, again) = fit(), fit()
+    assert history.train_loss == again.train_loss
+    np.testing.assert_array_equal(first.weights[0][0], second.weights[0][0])
+
+
+def unlike_groups():
+    cases = [
+        training_job((width, 64, 1), 40, xpnet.SGD(), {"dtype": "float64"}, batch_size=16)
+        for width in (3, 5)
+    ]
+    return [Group(sweeps, [job]) for sweeps, job in cases]
+
+
+def run_on(device, groups):
+    placed = [Group(sweeps, [moved(job, device) for job in jobs]) for sweeps, jobs in groups]
+    return CudaEngine(device).run_groups(placed)
+
+
+def test_groups_that_share_the_card_end_as_they_would_alone(gpu):
+    groups = unlike_groups()
+    for (found,), (expected,) in zip(
+        run_on(gpu, groups), EagerEngine(CPU).run_groups(groups), strict=True
+    ):
+        np.testing.assert_allclose(found.totals, expected.totals, rtol=1e-9)
+        np.testing.assert_allclose(to_host(found.state["w0"]), expected.state["w0"], rtol=1e-9)
+
+
+def test_groups_that_share_the_card_run_on_streams_of_their_own(machine):
+    device, groups = resolve("cuda"), unlike_groups()
+    run_on(device, groups)
+    machine.log.clear()
+    run_on(device, groups)
+    start = next(place for place, entry in enumerate(machine.log) if entry[0] == "kernel")
+    what, _, streams = zip(*machine.log[start - 1 :], strict=True)
+    assert what == ("wait", "kernel", "kernel", "wait", "wait", "read", "read")
+    assert len({None, *streams[1:3]}) == 3
+    assert set(streams[3:5]) == set(streams[1:3])

@@ -1,0 +1,50 @@
+"""Choose between teams and staged graphs, by estimates from sizes and the card's limits alone."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..jobs import Group, signature
+from .program import Card, Program, limits_of
+from .staged.plan import StagedProgram
+from .teams.search import candidates
+
+_staged = functools.lru_cache(maxsize=128)(StagedProgram)
+
+
+class Choice(NamedTuple):
+    """The programs for a group of jobs: the quickest, and after a team the staged one."""
+
+    programs: tuple[Program, ...]
+    microseconds: float
+    """The estimate for an epoch of all the jobs, with the first of them."""
+
+
+def choose(groups: Sequence[Group], card: Card) -> list[Choice]:
+    """The groups get a share of the card each, if they end sooner that way than one by one."""
+    alone = [_choose(group, card, card) for group in groups]
+    jobs = sum(len(group.jobs) for group in groups)
+    shares = [card.processors * len(group.jobs) // jobs for group in groups]
+    if len(groups) == 1 or not all(shares):
+        return alone
+    sharing = [
+        _choose(group, card, card._replace(processors=share))
+        for group, share in zip(groups, shares, strict=True)
+    ]
+    are_teams = not any(isinstance(choice.programs[0], StagedProgram) for choice in sharing)
+    slowest = max(choice.microseconds for choice in sharing)
+    return sharing if are_teams and slowest < sum(c.microseconds for c in alone) else alone
+
+
+def _choose(group: Group, card: Card, share: Card) -> Choice:
+    """Teams keep to a `share` of the card. Staged code always takes all of it."""
+    sweeps, jobs = group
+    general: tuple = tuple(sweep._replace(batch_size=sweep.batch_size and 1) for sweep in sweeps)
+    limits, types = limits_of(sweeps, jobs), signature(jobs[0])
+    staged = _staged(general, limits, types, card)
+    teams = candidates(general, limits, types, share, min(len(jobs), share.processors + 1))
+    times = {program: program.microseconds(sweeps, jobs) for program in (*teams, staged)}
+    best = min(times, key=times.__getitem__)
+    # One program for any number of rows saves more in compiling than another could in running.
+    best = next((team for team in teams if team.independent), best)
+    return Choice(tuple(dict.fromkeys([best, staged])), times[best])

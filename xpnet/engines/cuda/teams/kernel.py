@@ -1,0 +1,64 @@
+"""Write a team program as one CUDA kernel, which runs all epochs of all its jobs."""
+
+from ..frames import read_header, write_copies, write_cursor, write_start
+from ..syntax import block, kernel
+from ..tiling import WARP
+from .plan import TeamProgram
+from .sweeps import MEET, SweepWriter
+
+KERNEL = "team"
+SHARING_WARPS = 16
+"""Blocks that share a multiprocessor keep to so few registers that this many warps fit."""
+
+
+def write_module(program: TeamProgram) -> str:
+    """The kernel takes a workspace and a frame for each job; see `_start` for more."""
+    threads = WARP * program.warps
+    parts = write_start(program.signature)
+    parts += [f"#define THREADS {threads}", read_header(__package__, "team.cuh")]
+    sweeps = [SweepWriter(program, index) for index in range(len(program.plans))]
+
+    epochs = "for (int64 epoch = 0; epoch < frame.epochs; ++epoch)"
+    if len(sweeps) == 1:  # the state stays on the chip from the first epoch to the last
+        body = sweeps[0].around(block(epochs, sweeps[0].epoch()))
+    else:
+        body = [block(epochs, *(line for sweep in sweeps for line in sweep.around(sweep.epoch())))]
+    for sweep in sweeps:
+        parts += write_cursor(program, sweep.index, sweep.pass_rows) + sweep.functions
+    if program.updates:
+        parts += write_copies(program.signature)
+        arguments = f"frame, state, member * THREADS + threadIdx.x, {program.blocks} * THREADS"
+        body = [f"load_state({arguments});", MEET, *body, f"unload_state({arguments});"]
+
+    parameters, start = _start(program)
+    sharing = 1 if program.cooperative else SHARING_WARPS // program.warps
+    parts.append(kernel(KERNEL, f"{threads}, {sharing}", parameters, *start, *body))
+    return "\n\n".join(parts) + "\n"
+
+
+def _start(program: TeamProgram) -> tuple[str, list[str]]:
+    """The kernel's parameters and first lines.
+
+    One with an output takes what differs from call to call as arguments, so that its frame is
+    uploaded only once. Its input is the sweep's first array.
+    """
+    parameters = "char* workspace, const int64* frames, int64 words"
+    lines = [
+        f"const int job = blockIdx.x / {program.blocks}, member = blockIdx.x % {program.blocks};",
+        "const unsigned warp = warp_in_block();",
+        f"char* const state = workspace + job * {program.workspace_bytes}LL;",
+    ]
+    if program.plans[0].output:
+        parameters += ", void* report, const void* input, void* output, int64 rows"
+        lines += [
+            "Frame frame = *(const Frame*)frames;",
+            "frame.report = (int64)report, frame.output = (int64)output;",
+            "frame.data0_0 = (int64)input, frame.rows0 = rows;",
+            f"frame.batch0 = {program.plans[0].batch_size};",
+            "frame.steps0 = (rows + frame.batch0 - 1) / frame.batch0;",
+        ]
+    else:
+        lines.append("const Frame& frame = *(const Frame*)(frames + job * words);")
+    blocks = program.blocks if program.cooperative else 1
+    lines += [f"Barrier<{blocks}> barrier{{(Report*)frame.report}};", "unsigned parity = 0;"]
+    return parameters, lines
