@@ -111,10 +111,12 @@ def test_ctrl_c_propagates_and_the_run_resumes(backend):
 def test_ctrl_c_at_any_line_of_the_training_loop_leaves_whole_epochs(engine, monkeypatch):
     monkeypatch.setattr("xpnet.training.FIRST_STEPS", 1)
 
+    watched = "xpnet.network", "xpnet.fitting", "xpnet.training", "xpnet.stopping"
+
     def interrupted_at(count):
         def tracer(frame, event, argument):
             nonlocal count
-            if frame.f_globals.get("__name__") not in ("xpnet.network", "xpnet.training"):
+            if frame.f_globals.get("__name__") not in watched:
                 return None
             if event == "line" and (count := count - 1) == 0:
                 raise KeyboardInterrupt

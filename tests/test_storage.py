@@ -151,22 +151,10 @@ def test_a_pickle_names_no_device_library_and_no_inner_class(device):
 
 def test_a_newer_pickle_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(records, "VERSION", 2)
+        patch.setattr(records, "VERSION", 3)
         content = pickle.dumps(trained())
-    with pytest.raises(ValueError, match=r"version 2.*newer xpnet"):
+    with pytest.raises(ValueError, match=r"version 3.*newer xpnet"):
         pickle.loads(content)
-
-
-def test_a_foreign_schedule_is_refused_before_anything_is_written(tmp_path):
-    class Constant(xpnet.StepDecay):
-        def __call__(self, epoch):
-            return 1.0
-
-    net = trained()
-    net.fit(X, VALUES, epochs=1, optimizer=xpnet.SGD(schedule=Constant(0.5)))
-    with pytest.raises(TypeError, match="own optimizers and schedules"):
-        net.save(tmp_path / "net")
-    assert not list(tmp_path.iterdir())
 
 
 # Files that must be refused
@@ -230,8 +218,8 @@ def test_foreign_files_are_refused(path):
 
 
 def test_a_newer_file_is_refused(path):
-    path.write_bytes(safetensors.numpy.save({"new": np.arange(3)}, {"xpnet_format": "2"}))
-    assert_refused(path, r"version 2.*newer xpnet")
+    path.write_bytes(safetensors.numpy.save({"new": np.arange(3)}, {"xpnet_format": "3"}))
+    assert_refused(path, r"version 3.*newer xpnet")
 
 
 def test_a_header_that_claims_terabytes_is_refused(path):
@@ -250,10 +238,13 @@ def test_a_header_that_claims_terabytes_is_refused(path):
             r"w0 should be .* \(3, 1099511627776\)",
         ),
         (lambda d, a: d["net"].update(sizes=[3]), "at least the inputs"),
-        (lambda d, a: d["net"].update(activation="sine"), "activation must be"),
+        (lambda d, a: d["net"].update(activation="swish"), "activation must be"),
         (lambda d, a: d["net"].update(output=None), "output is missing"),
         (lambda d, a: d["optimizer"].update(type="os.system"), "each type must be"),
         (lambda d, a: d["optimizer"].update(learning_rate=-1), "learning_rate must be"),
+        (lambda d, a: d.update(frozen=2), "frozen must be below"),
+        (lambda d, a: d.update(net={"inputs": 3, "layers": [7], "output": "linear"}), "a layer"),
+        (lambda d, a: d["net"].update(output="sigmoid"), "scaling of the targets"),
         (lambda d, a: d.update(optimizer=d["net"]), "optimizer is not one"),
         (lambda d, a: d.update(net=None), "description is not valid"),
         (lambda d, a: d.update(device="cuda"), "description is not valid"),

@@ -1,6 +1,6 @@
 """Fast multilayer networks on NumPy or CuPy, from one array API source."""
 
-from . import datasets
+from . import datasets, layers, losses
 from .devices import Device
 from .errors import DeviceError, DivergenceError
 from .history import History
@@ -25,5 +25,7 @@ __all__ = [
     "StepDecay",
     "datasets",
     "fit_many",
+    "layers",
     "load",
+    "losses",
 ]

@@ -8,14 +8,21 @@ import numpy as np
 from . import scaling
 from .checkpoint import Checkpoint
 from .devices import device_of, to_host
-from .inputs import Examples
+from .inputs import Examples, check_range
+from .model.architecture import Architecture
 from .model.steps import flatten
-from .survey import is_narrow, may_have_strays, survey
+from .model.types import Array
+from .outliers import sample_rows
+from .survey import is_narrow, may_have_strays, survey, take_rows
 
 USUAL_SIZE = 4
 """Columns whose scale is within this factor of 1, and whose centre is below it, train well raw."""
 BETTER_FIT = 2
 """By how much a scaling must lower `_misfit`, to show that given weights were made under one."""
+MEDIAN_SAMPLE = 4096
+"""The rows from which a target's median is taken."""
+NORMAL_MEDIAN = 0.6745
+"""The median distance of normal values from their centre, in deviations."""
 
 
 def calibrate(
@@ -25,36 +32,42 @@ def calibrate(
 
     `adam` says whether all of them will be trained by Adam, which bears larger inputs than SGD.
     """
-    if not any(p.blank or _is_given(p) or _has_flat_target(p) for p in checkpoints):
+    if not any(map(_learns_scaling, checkpoints)):
         return list(checkpoints)
-    output = checkpoints[0].net.output
-    columns = survey(examples.x, examples.y, examples.weight, output, adam).columns
-    x, y = columns.x_scaler(is_narrow(examples.x)), columns.y
-    y_scaler = columns.y_scaler(output) if output == "linear" else None
+    net, weight = checkpoints[0].net, _visited_weight(examples)
+    columns = survey(examples.x, examples.y, weight, _surveyed_as(net), adam).columns
+    x_scaler, y_scaler, y = columns.x_scaler(is_narrow(examples.x)), None, columns.y
+    if net.target_scaling == "median":
+        y = scaling.moments(examples.y, weight, "y")
+        y_scaler = _about_the_median(examples.y, weight, y.for_targets())
+    elif net.target_scaling:
+        y_scaler = columns.y_scaler(_surveyed_as(net))
 
     def suit(point: Checkpoint) -> Checkpoint:
+        if point.blank:
+            return replace(point, x_scaler=x_scaler, y_scaler=y_scaler)
+        if point.blank_head:
+            return replace(point, y_scaler=y_scaler)
         if _is_given(point):
-            return _unfold(point, x, y_scaler)
-        if not point.blank:
-            return _widen(point, y) if y and _has_flat_target(point) else point
-        point = replace(point, x_scaler=x, y_scaler=y_scaler)
-        if y and output == "poisson":  # start near the mean count, which may be millions
-            return _edit_last_layer(point, shift=np.log(np.where(y.mean > 0, y.mean, 1)))
-        return point
+            folds_plainly = net.loss.takes == "amounts" and net.loss.per_target == 1
+            return _unfold(point, x_scaler, y_scaler if folds_plainly else None)
+        return _widen(point, y) if y and _has_flat_target(point) else point
 
     return [suit(point) for point in checkpoints]
 
 
 def without_strays(checkpoints: Sequence[Checkpoint], examples: Examples, adam: bool) -> Examples:
     """`examples` without the few rows that are so far out that they would wreck training."""
-    x, y, weight, output = examples.x, examples.y, examples.weight, checkpoints[0].net.output
+    x, y, weight, output = examples.x, examples.y, examples.weight, _surveyed_as(checkpoints[0].net)
     scaled = next((point for point in checkpoints if point.x_scaler), None)
     if scaled is None or scaled.x_scaler is None:
         return examples
-    if not may_have_strays(x, y, (scaled.x_scaler, scaled.y_scaler), output, adam):
+    y_scaler = None if scaled.net.target_scaling == "median" else scaled.y_scaler
+    if not may_have_strays(x, y, (scaled.x_scaler, y_scaler), output, adam):
         return examples
-    if not len(left_out := survey(x, y, weight, output, adam).left_out):
+    if not len(left_out := survey(x, y, _visited_weight(examples), output, adam).left_out):
         return examples
+    check_range(scaled, "x", x)  # what prediction would refuse is not passed over in silence
     visited = np.arange(x.shape[0]) if examples.order is None else to_host(examples.order)[:, 0]
     visited, place = np.setdiff1d(visited, left_out), device_of(x).asarray
     if weight is not None:
@@ -62,9 +75,51 @@ def without_strays(checkpoints: Sequence[Checkpoint], examples: Examples, adam: 
     return examples._replace(weight=weight, order=place(visited.astype(np.int64)[:, None]))
 
 
+def _learns_scaling(point: Checkpoint) -> bool:
+    return point.blank or point.blank_head or _is_given(point) or _has_flat_target(point)
+
+
+def _surveyed_as(net: Architecture) -> str:
+    """The named output that a far row harms as much as it does this network.
+
+    A loss about the median has bounded slopes, as one of classes has, and needs its far targets.
+    """
+    return {"mean": "linear", "size": "poisson"}.get(net.loss.scaling or "", "sigmoid")
+
+
+def _visited_weight(examples: Examples) -> Array | None:
+    """The rows' weights, with zero for those that `examples.order` leaves out."""
+    if examples.order is None:
+        return examples.weight
+    visited, weight = to_host(examples.order)[:, 0], np.zeros((examples.x.shape[0], 1))
+    weight[visited] = 1 if examples.weight is None else to_host(examples.weight)[visited]
+    return device_of(examples.x).asarray(weight)
+
+
+def _about_the_median(y: Array, weight: Array | None, plain: scaling.Scaler) -> scaling.Scaler:
+    """Scale by the median distance from the median, beside which outliers leave the rest its size.
+
+    Values at the median do not count as spread. A column that has no others keeps `plain`.
+    """
+    weights = np.ones(y.shape[0]) if weight is None else to_host(weight)[:, 0]
+    counted = np.flatnonzero(weights)
+    rows = counted[sample_rows(len(counted), MEDIAN_SAMPLE)]
+    centre, scale, weights = plain.centre.copy(), plain.scale.copy(), weights[rows]
+    for column, values in enumerate(take_rows(y, rows).astype(np.float64).T):
+        median = np.quantile(values, 0.5, weights=weights, method="inverted_cdf")
+        distances = np.abs(values - median)
+        if (moved := distances > 1e-12 * abs(median)).any():  # by more than rounding
+            usual = np.quantile(
+                distances[moved], 0.5, weights=weights[moved], method="inverted_cdf"
+            )
+            centre[0, column], scale[0, column] = median, usual / NORMAL_MEDIAN
+    return scaling.Scaler(centre, scale)
+
+
 def _is_given(point: Checkpoint) -> bool:
-    """Whether the weights came from `from_weights`, and have not been trained since."""
-    return not point.blank and point.x_scaler is None and point.epochs == 0
+    """Whether plain layers came with their weights, and have not been trained since."""
+    untouched = not point.blank and point.x_scaler is None and point.epochs == 0
+    return untouched and point.net.listed is None
 
 
 def _unfold(point: Checkpoint, x: scaling.Scaler, y: scaling.Scaler | None) -> Checkpoint:
@@ -112,14 +167,13 @@ def _widen(point: Checkpoint, y: scaling.Moments) -> Checkpoint:
     centre, old = point.y_scaler
     spread = np.hypot(y.deviation, y.mean - centre)
     new = np.where(point.y_scaler.flat & (spread > old), spread, old)
-    return _edit_last_layer(replace(point, y_scaler=scaling.Scaler(centre, new)), old / new)
-
-
-def _edit_last_layer(
-    point: Checkpoint, factor: np.ndarray | float = 1.0, shift: np.ndarray | float = 0.0
-) -> Checkpoint:
-    """Multiply the logits by `factor`, and add `shift`."""
-    w, b = point.net.names[-2:]
-    edited = {w: to_host(point.state[w]) * factor, b: to_host(point.state[b]) * factor + shift}
-    placed = {name: point.device.asarray(a.astype(point.dtype)) for name, a in edited.items()}
-    return replace(point, state={**point.state, **placed})
+    widened = replace(point, y_scaler=scaling.Scaler(centre, new))
+    before, after = point.logit_scaler, widened.logit_scaler
+    assert before is not None
+    assert after is not None
+    shifts = {"w": 0, "b": (before.centre - after.centre) / after.scale}
+    state = dict(point.state)
+    for key, name in point.net.head.items():  # so that the predictions stay as they were
+        array = to_host(state[name]) * (before.scale / after.scale) + shifts[key]
+        state[name] = point.device.asarray(array.astype(point.dtype))
+    return replace(widened, state=state)

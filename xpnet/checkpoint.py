@@ -1,17 +1,22 @@
 """All that a network knows at one moment, as one immutable value."""
 
+import functools
 import itertools
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from . import custom
 from .devices import CPU, Device, to_host
 from .errors import check_choice, check_count
-from .model.activations import ACTIVATIONS
-from .model.outputs import OUTPUTS
-from .model.steps import Architecture, flatten
+from .model.activations import Activation
+from .model.architecture import Architecture
+from .model.initialisers import Initialiser
+from .model.layers import Dense, Layer, check_layers, unroll
+from .model.losses import OUTPUTS, Loss, Output
+from .model.steps import flatten
 from .model.types import Array, Arrays
 from .optimizers import Optimizer
 from .scaling import HostLayers, Scaler
@@ -24,7 +29,7 @@ class Checkpoint:
     """Training replaces a network's checkpoint and never edits it.
 
     So an interruption cannot leave half an update, and to keep the best epoch is to keep a
-    reference.
+    reference. Pickles and copies go through `records`.
     """
 
     net: Architecture
@@ -47,11 +52,10 @@ class Checkpoint:
     """Epochs trained under the optimiser's schedule."""
     steps: int = 0
     """Steps taken since the optimiser's slots were zero."""
-
-    def __reduce__(self) -> tuple:
-        from .records import reduce
-
-        return reduce(self)
+    blank_head: bool = False
+    """Whether only the last layer is random, so that only the targets' scaling may change."""
+    frozen: int = 0
+    """The layers that the last fit left alone, whose slots have fallen behind `steps`."""
 
     @property
     def parameters(self) -> dict[str, Array]:
@@ -60,17 +64,28 @@ class Checkpoint:
 
     @property
     def n_parameters(self) -> int:
-        return count_parameters(self.net.sizes)
+        return self.net.n_parameters
+
+    @property
+    def logit_scaler(self) -> Scaler | None:
+        """What `y_scaler` means for the last layer's values."""
+        return self.y_scaler and Scaler(*self.net.loss.logit_scaling(np, *self.y_scaler))
 
     def host_layers(self) -> HostLayers:
         """A copy of the scaled weights."""
         return [(to_host(W).copy(), to_host(b).copy()) for W, b in self.net.layers(self.state)]
 
     def scaling(self) -> dict[str, Array]:
-        """The scalers, as the model reads them from its data."""
-        scalers = {"x": self.x_scaler, "y": self.y_scaler}
-        parts = (scaler.data(name, self.device) for name, scaler in scalers.items() if scaler)
-        return {name: array for part in parts for name, array in part.items()}
+        """The scalers and the loss's constants, as the model reads them from its data."""
+        scalers, y, z = {"x": self.x_scaler, "y": self.y_scaler}, self.y_scaler, self.logit_scaler
+        if y and z and z.scale is not y.scale:
+            scalers["z"] = z
+        rows = self.net.loss.constants(np, self.net.targets, y.scale if y else None)
+        arrays = {name: self.device.asarray(row) for name, row in rows.items()}
+        for name, scaler in scalers.items():
+            if scaler:
+                arrays |= scaler.data(name, self.device)
+        return arrays
 
     def zeros(self, slots: Sequence[str]) -> dict[str, Array]:
         """For each slot, an array of zeros beside each parameter."""
@@ -92,6 +107,44 @@ class Checkpoint:
             adopted = replace(adopted, state=self.parameters | self.zeros(optimizer.slots), steps=0)
         return adopted
 
+    def with_frozen(self, frozen: int) -> "Checkpoint":
+        """Leave so many layers alone. If that thaws any, the optimiser starts anew."""
+        if frozen == self.frozen:
+            return self
+        if frozen >= (count := len(self.net.learners)):
+            raise ValueError(
+                f"frozen={frozen} leaves nothing to train: {count} layer(s) have parameters"
+            )
+        if frozen > self.frozen or self.optimizer is None:
+            return replace(self, frozen=frozen)
+        state = self.parameters | self.zeros(self.optimizer.slots)
+        return replace(self, frozen=frozen, state=state, steps=0)
+
+    def with_head(self, outputs: int, output: str | Output | None) -> "Checkpoint":
+        """The same with a new, random last layer, and without an optimiser."""
+        old, outputs = self.net, check_count("outputs", outputs)
+        if not old.head:
+            raise ValueError("with_head replaces the last layer, which must be a Dense")
+        if output is None and old.output != _default_output(old.sizes[-1]):
+            output = old.output
+        if old.listed is None:
+            net = architecture((*old.sizes[:-1], outputs), old.activation, output)
+        else:
+            head = Dense(outputs, bias="b" in old.head)
+            net = stacked(old.sizes[0], [*old.listed[:-1], head], output)
+        fresh = create(net, self.dtype, self.device, self.seed, None)
+        kept = {name: self.state[name] for name in net.names if name not in net.head.values()}
+        return replace(
+            fresh,
+            state={**fresh.state, **kept},
+            seed=self.seed,
+            epochs=self.epochs,
+            blank=self.blank,
+            blank_head=True,
+            x_scaler=self.x_scaler,
+            x_columns=self.x_columns,
+        )
+
     def to(self, device: Device) -> "Checkpoint":
         state = {name: device.asarray(array) for name, array in self.state.items()}
         return replace(self, device=device, state=state)
@@ -101,35 +154,90 @@ def count_parameters(sizes: Sequence[int]) -> int:
     return sum((fan_in + 1) * fan_out for fan_in, fan_out in itertools.pairwise(sizes))
 
 
-def architecture(sizes: Sequence[int], activation: str, output: str | None) -> Architecture:
-    """Check the settings that describe a network."""
+def architecture(
+    sizes: Sequence[int], activation: str | Activation, output: str | Output | None
+) -> Architecture:
+    """Check the settings of a network of `Dense` layers with one activation between them."""
     if isinstance(sizes, str | set | dict) or not np.iterable(sizes):
         raise TypeError(f"sizes must be a sequence such as (13, 16, 1), not {sizes!r}")
     sizes = tuple(check_count("each of sizes", size) for size in sizes)
     if len(sizes) < 2:
         raise ValueError(f"sizes needs at least the inputs and the outputs, but is {sizes}")
+    _check_activations([activation if isinstance(activation, Layer) else Activation(activation)])
+    if not isinstance(activation, str | Activation):
+        raise TypeError(f"activation must be a name or a layers.Activation, not {activation!r}")
+    return _shared(sizes, activation, _check_output(output, sizes[-1]))
+
+
+_shared = functools.lru_cache(Architecture)
+"""A stream of small fits asks for the same one each time, and need not lay it out again."""
+
+
+def stacked(inputs: int, layers: Sequence[Layer], output: str | Output | None) -> Architecture:
+    """Check the settings of a network that lists its layers. A plain one is given by its sizes."""
+    width = inputs = check_count("inputs", inputs)
+    layers = check_layers(layers)
+    for layer in layers:
+        width = layer.outputs(width)
+    widths = [layer.width for layer in unroll(layers) if isinstance(layer, Dense)]
+    if not widths:
+        raise ValueError("layers needs at least one Dense")
+    between = layers[1] if len(layers) > 1 else Activation("identity")
+    plain = [layer for n in widths for layer in (Dense(n), between)][:-1]
+    if isinstance(between, Activation) and list(layers) == plain:
+        return architecture(
+            (inputs, *widths), between if between.is_custom else between.name, output
+        )
+    _check_activations(unroll(layers))
+    return Architecture((inputs, *widths[:-1], width), None, _check_output(output, width), layers)
+
+
+def _check_activations(layers: Iterable[Layer]) -> None:
+    for layer in layers:
+        if isinstance(layer, Activation) and layer.is_custom:
+            custom.check_activation(layer)
+
+
+def _default_output(outputs: int) -> str:
+    return "sigmoid" if outputs == 1 else "softmax"
+
+
+def _check_output(output: object, outputs: int) -> str | Output:
     if output is None:
-        output = "sigmoid" if sizes[-1] == 1 else "softmax"
-    if check_choice("output", output, OUTPUTS) == "softmax" and sizes[-1] == 1:
-        raise ValueError('a softmax over one output is always 1; use output="sigmoid"')
-    return Architecture(sizes, check_choice("activation", activation, ACTIVATIONS), output)
+        return _default_output(outputs)
+    if isinstance(output, type) and issubclass(output, Output):
+        raise TypeError(f"output must be an instance: call losses.{output.__name__}(...)")
+    if not isinstance(output, Output):
+        if (name := check_choice("output", output, OUTPUTS)) == "softmax" and outputs == 1:
+            raise ValueError('a softmax over one output is always 1; use output="sigmoid"')
+        return name
+    if outputs % output.per_target:
+        raise ValueError(
+            f"{output} needs {output.per_target} outputs for each target, but the last layer has "
+            f"{outputs}"
+        )
+    if isinstance(output, Loss):
+        custom.check_loss(output, outputs)
+    return output
 
 
 def create(
-    net: Architecture, dtype: object, device: Device, seed: int | None, layers: HostLayers | None
+    net: Architecture,
+    dtype: object,
+    device: Device,
+    seed: int | None,
+    layers: Sequence[Sequence[np.ndarray]] | None,
 ) -> Checkpoint:
-    """A new network's checkpoint, with `layers` or else with random weights."""
+    """A new network's checkpoint: with the parameters of each of `layers`, or else random ones."""
     if isinstance(dtype, type | np.dtype):
         dtype = np.dtype(dtype).name
     dtype = check_choice("dtype", dtype, DTYPES)
-    size = count_parameters(net.sizes) * np.dtype(dtype).itemsize
+    size = net.n_parameters * np.dtype(dtype).itemsize
     for place in {device, CPU}:
         place.require_memory(3 * size, f"A network of sizes {net.sizes}", "Use smaller layers.")
     rng = np.random.default_rng(None if seed is None else check_count("seed", seed, least=0))
     key = int(rng.integers(2**32))
-    arrays = flatten(_random_layers(net, rng) if layers is None else layers)
-    if layers and max(np.abs(array).max() for array in arrays) > np.finfo(dtype).max:
-        raise ValueError(f'a weight is too large for {dtype}; pass dtype="float64"')
+    arrays = draw(net, rng) if layers is None else _check_parameters(net, flatten(layers), dtype)
     state = {
         name: device.asarray(np.array(array, dtype, order="C"))
         for name, array in zip(net.names, arrays, strict=True)
@@ -137,14 +245,25 @@ def create(
     return Checkpoint(net, dtype, device, state, key, blank=layers is None)
 
 
-def _random_layers(net: Architecture, rng: "np.random.Generator") -> HostLayers:
-    """He's normal weights for ReLU, Glorot's uniform ones otherwise."""
-    layers = []
-    for shape in itertools.pairwise(net.sizes):
-        if net.activation == "relu":
-            W = rng.normal(0, math.sqrt(2 / shape[0]), shape)
-        else:
-            bound = math.sqrt(6 / sum(shape))
-            W = rng.uniform(-bound, bound, shape)
-        layers.append((W, np.zeros((1, shape[1]))))
-    return layers
+def draw(
+    net: Architecture, rng: Any, starts: Mapping[str, Initialiser] | None = None
+) -> list[np.ndarray]:
+    """Starting values in the order of `net.names`. `starts` replaces some of the initialisers."""
+    chosen = {**net.starts(), **(starts or {})}
+    shapes = {name: parameter.shape for name, parameter in net.parameters.items()}
+    return [np.broadcast_to(chosen[name](rng, shape), shape) for name, shape in shapes.items()]
+
+
+def _check_parameters(net: Architecture, arrays: list[np.ndarray], dtype: str) -> list[np.ndarray]:
+    """Generated code trusts the shapes."""
+    for (name, parameter), array in zip(net.parameters.items(), arrays, strict=True):
+        if array.shape != parameter.shape:
+            raise ValueError(
+                f"the layers do not fit together: {name} needs shape {parameter.shape}, but has "
+                f"{array.shape}"
+            )
+        if not np.isfinite(largest := np.abs(array).max()):
+            raise ValueError(f"{name} has NaN or infinity")
+        if largest > np.finfo(dtype).max:
+            raise ValueError(f'a weight is too large for {dtype}; pass dtype="float64"')
+    return arrays

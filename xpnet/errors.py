@@ -50,3 +50,19 @@ def check_flag(name: str, value: object) -> bool:
     if getattr(value, "ndim", 0) or value not in (True, False):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def check_functions(name: object, value: object, slope: object, unnamed: str) -> str:
+    """Check a user's function and its derivative. Return `name`, or else one that suits them."""
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a string, not {name!r}. Pass value= and slope= by keyword.")
+    for keyword, function in {"value": value, "slope": slope}.items():
+        if not callable(function):
+            raise TypeError(f"{keyword} must be a function, not {function!r}")
+    return name or name_of(value, unnamed)
+
+
+def name_of(function: object, unnamed: str) -> str:
+    """What a function, or the class of a callable object, is called: `unnamed` for a lambda."""
+    name = getattr(function, "__name__", type(function).__name__)
+    return name if name.isidentifier() else unnamed

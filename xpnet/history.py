@@ -14,10 +14,12 @@ class History:
         The mean loss of the rows, each as its batch was trained on.
     val_loss : list of float
         The validation rows' mean loss after the epoch. Empty without `validation`.
+    monitor : list of float
+        What `fit`'s `monitor` returned after the epoch. Empty without one.
     epoch_seconds : list of float
         Compiling is not included. Short epochs run in groups and share their group's time.
     best_epoch : int or None
-        The index of the lowest `val_loss`.
+        The index of the lowest `monitor`, or without one of the lowest `val_loss`.
     engine : str
         "eager" or "compiled".
     path : str
@@ -33,6 +35,7 @@ class History:
     engine: str = ""
     path: str = ""
     diverged: bool = False
+    monitor: list[float] = field(default_factory=list)
 
     def __repr__(self) -> str:
         curves = {"train_loss": self.train_loss, "val_loss": self.val_loss}
@@ -40,7 +43,17 @@ class History:
         return f"<History of {len(self.train_loss)} epochs{losses}, {self.engine} engine>"
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the curves on Matplotlib axes, new ones by default, and return the axes."""
+        """Draw the losses against the epoch.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         if ax is None:
             import matplotlib.pyplot as plt
 

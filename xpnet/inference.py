@@ -1,22 +1,21 @@
 """Using a checkpoint without changing it: outputs, classes, loss and gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from . import engines
+from . import engines, folding
 from .checkpoint import Checkpoint
 from .devices import CPU, device_of, to_host
 from .engines import threads
 from .engines.jobs import Job, Outcome, Sweep
 from .engines.sparse import SparseRows, far_from_zero
 from .inputs import Examples, check_range, read_inputs
-from .model.outputs import QUANTITIES
-from .model.steps import Differentiate, Predict, Score, flatten
+from .model.steps import Differentiate, InputGradients, Predict, Score, flatten
 from .model.types import Array, Arrays, Step
-from .scaling import HostLayers, raw_gradients, raw_weights
+from .scaling import raw_weights
 from .tables import Table, is_plain
 from .training import SMALL_WORK, constants
 
@@ -27,11 +26,15 @@ OUTPUT_BLOCK = 2**20
 class Predictor:
     """A checkpoint's forward pass, prepared once and safe to call from several threads."""
 
-    def __init__(self, checkpoint: Checkpoint, engine: str, step: Step | None = None) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, engine: str, step: Step | None = None, **data: Array
+    ) -> None:
+        """`data` holds any rows that `step` reads beside the scaling."""
         self.checkpoint = checkpoint
+        self._gives_amounts = checkpoint.net.loss.takes in ("amounts", "counts")
         self._plain_width = checkpoint.net.sizes[0] if checkpoint.device == CPU else None
         self._map = engines.select(engine, checkpoint.device).bind(
-            step or Predict(checkpoint.net), checkpoint.parameters, checkpoint.scaling()
+            step or Predict(checkpoint.net), checkpoint.parameters, {**checkpoint.scaling(), **data}
         )
 
     def forward(self, X: Any) -> Array:
@@ -39,41 +42,39 @@ class Predictor:
             output, total = self._map(X)
             if total == 0:
                 return output
-        return self._collect(read_inputs(self.checkpoint, X), None)
+        return self.collect(read_inputs(self.checkpoint, X), None)
 
     def predict(self, X: Any) -> Array:
         net = self.checkpoint.net
-        if net.output in QUANTITIES:
+        if self._gives_amounts:
             values = self.forward(X)
             return values[:, 0] if net.sizes[-1] == 1 else values
         if is_plain(X) and len(X) * net.sizes[-1] <= OUTPUT_BLOCK:
             return self._classes(self.forward(X))
-        return self._collect(read_inputs(self.checkpoint, X), self._classes)
+        return self.collect(read_inputs(self.checkpoint, X), self._classes)
 
     def _classes(self, outputs: Array) -> Array:
         xp = device_of(outputs).xp
-        if self.checkpoint.net.output == "softmax":
+        if self.checkpoint.net.loss.takes == "classes":
             return xp.argmax(outputs, axis=1)
         return xp.astype((outputs[:, 0] if outputs.shape[1] == 1 else outputs) > 0.5, xp.int64)
 
-    def _collect(self, table: Table, finish: Callable[[Array], Array] | None) -> Array:
+    def collect(self, table: Table, finish: Callable[[Array], Array] | None) -> Array:
         """Run block after block, and gather the results where the input came from."""
         device, origin, rows = self.checkpoint.device, table.origin, table.shape[0]
         if finish is None and table.is_ready(device):
             return self._checked(table, table.matrix(device), 0)
-        for start, block in table.blocks(
-            device, max(table.shape[1], self.checkpoint.net.sizes[-1])
-        ):
-            part = origin.asarray(self._checked(table, block, start))
-            with origin.active():
-                part = finish(part) if finish else part
-                if part.shape[0] == rows:
-                    return part
-                if start == 0:
-                    shape = (rows, *part.shape[1:])
-                    result = origin.xp.empty(shape, dtype=part.dtype, device=part.device)
-                result[start : start + part.shape[0], ...] = part
-        return result
+        width = max(table.shape[1], self.checkpoint.net.sizes[-1])
+
+        def parts() -> Iterator[Array]:
+            for start, block in table.blocks(device, width):
+                part = self._checked(table, block, start)
+                with device.active():
+                    part = origin.asarray(finish(part) if finish else part)
+                yield part
+
+        with origin.active():
+            return origin.join_rows(parts(), rows)
 
     def _checked(self, table: Table, block: Array, start: int) -> Array:
         output, total = self._map(block)
@@ -103,7 +104,7 @@ class SparsePredictor(Predictor):
         return self._in_blocks(X, self._outputs)
 
     def predict(self, X: Any) -> np.ndarray:
-        if self.checkpoint.net.output in QUANTITIES:
+        if self._gives_amounts:
             return super().predict(X)
         return self._in_blocks(X, lambda block: self._classes(self._outputs(block)))
 
@@ -135,13 +136,29 @@ def loss(checkpoint: Checkpoint, examples: Examples, raw: bool = True) -> float:
     return float(outcome.totals[0, 0]) / examples.rows
 
 
-def gradients(checkpoint: Checkpoint, examples: Examples) -> HostLayers:
+def gradients(checkpoint: Checkpoint, examples: Examples) -> folding.Weights:
     """The derivatives of `loss` by the raw weights."""
-    state = checkpoint.parameters | checkpoint.zeros(["d"])
-    sums = _sweep(checkpoint, Differentiate(checkpoint.net), state, examples).state
-    found = {name: np.array(to_host(sums[f"d.{name}"])) for name in checkpoint.net.names}
-    layers = list(checkpoint.net.layers(found))
-    return raw_gradients(layers, checkpoint.x_scaler, checkpoint.y_scaler)
+    point = folding.foldable(checkpoint)
+    state = point.parameters | point.zeros(["d"])
+    sums = _sweep(point, Differentiate(point.net), state, examples).state
+    found = {name: sums[f"d.{name}"] for name in point.net.names}
+    return folding.fold(point, found, gradients=True)
+
+
+def input_gradients(checkpoint: Checkpoint, X: Any, engine: str) -> Array:
+    """The derivatives of the outputs by the inputs, from a backward pass for each output."""
+    net, device, table = checkpoint.net, checkpoint.device, read_inputs(checkpoint, X)
+    (rows, inputs), outputs, origin = table.shape, net.sizes[-1], table.origin
+    origin.require_memory(16 * rows * outputs * inputs, "Every derivative", "Pass fewer rows.")
+    if engine == "auto" and device == CPU and rows * outputs * net.n_parameters < SMALL_WORK:
+        engine = "eager"
+    parts = []
+    for output in range(outputs):
+        pick = device.asarray(np.eye(1, outputs, output))
+        predictor = Predictor(checkpoint, engine, InputGradients(net), pick=pick)
+        parts.append(predictor.collect(table, None))
+    with origin.active():
+        return origin.xp.stack(parts, axis=1)
 
 
 def _sweep(

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import custom
 from .checkpoint import Checkpoint
-from .devices import CPU, Device, device_of
+from .devices import CPU, Device, device_of, to_host
 from .engines.jobs import Feed
 from .engines.sparse import SparseRows
+from .model.losses import Loss
 from .model.types import Array, Arrays
 from .scaling import HostLayers
 from .tables import Table, find
@@ -19,7 +21,7 @@ class Examples(NamedTuple):
 
     x: Array
     y: Array
-    """One column for each output, or for a softmax one column of class codes."""
+    """One column for each target, or for a softmax one column of class codes."""
     weight: Array | None = None
     """A column in the network's dtype, whose mean over the visited rows is 1."""
     order: Array | None = None
@@ -78,20 +80,28 @@ def read_examples(
     `prefix` goes before its parts' names in errors. `binary` allows no label between 0 and 1.
     """
     inputs, targets = read_inputs(checkpoint, X, f"{prefix}X"), Table(y, f"{prefix}y")
-    _check_length(inputs, targets)
+    _check_length(inputs.name, inputs.shape[0], targets)
     targets.align(checkpoint.y_columns)
     device = CPU if inputs.origin == CPU else checkpoint.device
     x, y = inputs.matrix(device), targets.matrix(device)
     inputs.check_finite(x)
     targets.check_finite(y)
     if binary and (found := find(y, lambda block: (block != 0) & (block != 1))):
-        cure = " For labels of -1 and 1, pass y > 0." * (found[2] == -1)
+        cure = " For labels of -1 and 1, pass y > 0." if found[2] == -1 else ""
         raise ValueError(f"{targets.name} has {found[2]:g} at row {found[0]}, not 0 or 1.{cure}")
     _check_targets(checkpoint, targets, y)
-    if weight is not None:
-        weight = _read_weights(checkpoint, Table(weight, f"{prefix}sample_weight"), inputs, device)
     y_columns = targets.columns if targets.shape[1] > 1 else None
-    return Examples(x, y, weight, None, inputs.columns, y_columns, inputs.origin)
+    examples = Examples(x, y, None, None, inputs.columns, y_columns, inputs.origin)
+    return weigh(checkpoint, examples, weight, prefix)
+
+
+def weigh(checkpoint: Checkpoint, examples: Examples, weight: Any, prefix: str = "") -> Examples:
+    """`examples` with the user's `sample_weight`, which may be None."""
+    if weight is None:
+        return examples
+    table = Table(weight, f"{prefix}sample_weight")
+    _check_length(f"{prefix}X", examples.rows, table)
+    return examples._replace(weight=_read_weights(checkpoint, table, device_of(examples.x)))
 
 
 def read_layers(weights: Sequence[tuple[Any, Any]]) -> HostLayers:
@@ -135,25 +145,29 @@ def check_range(checkpoint: Checkpoint, name: str, matrix: Array, first_row: int
         )
 
 
-def _check_length(inputs: Table, other: Table) -> None:
-    if other.shape[0] != inputs.shape[0]:
-        raise ValueError(
-            f"{inputs.name} has {inputs.shape[0]} rows, but {other.name} has {other.shape[0]}"
-        )
+def _check_length(name: str, rows: int, other: Table) -> None:
+    if other.shape[0] != rows:
+        raise ValueError(f"{name} has {rows} rows, but {other.name} has {other.shape[0]}")
 
 
 def _check_targets(checkpoint: Checkpoint, table: Table, y: Array) -> None:
-    xp, output, outputs = device_of(y).xp, checkpoint.net.output, checkpoint.net.sizes[-1]
-    codes = output == "softmax" and table.shape[1] == 1
-    if table.shape[1] != outputs and not codes:
+    xp, net = device_of(y).xp, checkpoint.net
+    output, outputs, takes = net.output, net.sizes[-1], net.loss.takes
+    codes = takes == "classes" and table.shape[1] == 1
+    if table.shape[1] != net.targets and not codes:
+        shared = "" if net.targets == outputs else f", which are for {net.targets} target(s)"
         raise ValueError(
             f"{table.name} has {table.shape[1]} column(s), but the network has {outputs} "
-            f"{output} output(s)"
+            f"{output} output(s){shared}"
         )
-    if output == "poisson" and (found := find(y, lambda block: block < 0)):
+    if isinstance(net.loss, Loss):
+        with device_of(y).active():
+            sample = y[: min(custom.ROWS, y.shape[0]), ...]
+        custom.check_loss_slope(net.loss, to_host(sample))
+    if takes == "counts" and (found := find(y, lambda block: block < 0)):
         where = table.where(*found[:2])
         raise ValueError(f"{table.name} has {found[2]:g} at {where}, but counts cannot be negative")
-    if output in ("linear", "poisson"):
+    if takes in ("amounts", "counts"):
         return
     if codes:
         found = find(y, lambda block: (block < 0) | (block >= outputs) | (block != xp.floor(block)))
@@ -171,7 +185,7 @@ def _check_targets(checkpoint: Checkpoint, table: Table, y: Array) -> None:
         raise ValueError(
             f"{table.name} has {value:g} at {table.where(row, column)}, but {needs}. {cure}"
         )
-    if output == "softmax" and not codes:
+    if takes == "classes" and not codes:
         found = find(y, lambda block: xp.abs(xp.sum(block, axis=1, keepdims=True) - 1) > 1e-3)
         if found:
             raise ValueError(
@@ -180,8 +194,7 @@ def _check_targets(checkpoint: Checkpoint, table: Table, y: Array) -> None:
             )
 
 
-def _read_weights(checkpoint: Checkpoint, table: Table, inputs: Table, device: Device) -> Array:
-    _check_length(inputs, table)
+def _read_weights(checkpoint: Checkpoint, table: Table, device: Device) -> Array:
     if table.shape[1] != 1:
         raise ValueError(f"{table.name} must hold one number a row, but has shape {table.shape}")
     xp = device.xp

@@ -1,17 +1,22 @@
 """Looking inside a network: the table of its layers, and what each computes."""
 
 import html
-import itertools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from .checkpoint import Checkpoint, count_parameters
+import numpy as np
+
+from .checkpoint import Checkpoint
 from .inputs import check_range, read_inputs
-from .model.activations import ACTIVATIONS
-from .model.layers import forward
-from .model.outputs import OUTPUTS
+from .model import passes
+from .model.activations import Activation
+from .model.architecture import Architecture
+from .model.layers import Dense
 from .model.steps import in_raw_units, standardize
 from .model.types import Array
+
+SHOWN_COLUMNS = 20
 
 _HEADINGS = ("layer", "activation", "weights", "biases", "parameters")
 
@@ -19,8 +24,8 @@ _HEADINGS = ("layer", "activation", "weights", "biases", "parameters")
 class LayerSummary(NamedTuple):
     name: str
     activation: str
-    weight_shape: tuple[int, int]
-    bias_shape: tuple[int]
+    weight_shape: tuple[int, ...]
+    bias_shape: tuple[int, ...]
     n_parameters: int
 
 
@@ -55,23 +60,35 @@ class LayerValues(NamedTuple):
     """What one layer computed, each of shape (rows, neurons)."""
 
     pre_activation: Array
-    """`inputs @ W + b`."""
+    """What the activation is given: in a plain network, `inputs @ W + b`."""
     activation: Array
 
 
 def summarise(checkpoint: Checkpoint) -> Summary:
-    net, shapes = checkpoint.net, list(itertools.pairwise(checkpoint.net.sizes))
-    kinds = [(f"hidden {depth}", net.activation) for depth in range(1, len(shapes))]
-    layers = tuple(
-        LayerSummary(*kind, shape, shape[1:], count_parameters(shape))
-        for kind, shape in zip([*kinds, ("output", net.output)], shapes, strict=True)
-    )
+    net = checkpoint.net
+    layers = tuple(_describe(net, number) for number in range(len(net.learners)))
     notes = [f"{checkpoint.dtype} on {checkpoint.device}, epochs trained: {checkpoint.epochs:,}"]
     if checkpoint.x_scaler:
         notes[0] += ", inputs standardised"
     if names := checkpoint.x_columns:
-        notes.append(f"columns: {', '.join(map(repr, names[:20]))}{', ...' * (len(names) > 20)}")
+        more = ", ..." if len(names) > SHOWN_COLUMNS else ""
+        notes.append(f"columns: {', '.join(map(repr, names[:SHOWN_COLUMNS]))}{more}")
     return Summary(layers, tuple(notes))
+
+
+def _describe(net: Architecture, number: int) -> LayerSummary:
+    """The line for one of the layers that have parameters, with the activations that follow it."""
+    start, stop = (*net.learners, len(net.stack))[number : number + 2]
+    (layer, _, names), *following = net.stack[start:stop]
+    functions = [after.name for after, _, _ in following if isinstance(after, Activation)]
+    name = f"hidden {number + 1}" if isinstance(layer, Dense) else type(layer).__name__
+    if stop == len(net.stack):
+        name = "output" if isinstance(layer, Dense) else name
+        functions.append(getattr(net.output, "name", str(net.output)))
+    shapes = {key: net.parameters[full_name].shape for key, full_name in names.items()}
+    shown = [shape if key == "w" else (math.prod(shape),) for key, shape in shapes.items()]
+    count = sum(map(math.prod, shown))
+    return LayerSummary(name, ", ".join(functions), shown[0], shown[1] if shown[1:] else (), count)
 
 
 def layer_values(checkpoint: Checkpoint, X: Any) -> list[LayerValues]:
@@ -83,11 +100,12 @@ def layer_values(checkpoint: Checkpoint, X: Any) -> list[LayerValues]:
     )
     table.check_finite(x := table.matrix(device))
     check_range(checkpoint, "x", x)
-    with device.active():
+    with device.active(), np.errstate(all="ignore"):
         x = standardize(xp, x, scaling, "x", getattr(xp, checkpoint.dtype))
-        hidden, z = forward(xp, net.layers(checkpoint.state), ACTIVATIONS[net.activation], x)
+        z, tape = passes.forward(xp, net.stack, checkpoint.state, x)
+        hidden = [memo[:2] for placed, _, memo in tape if isinstance(placed.layer, Activation)]
         z = in_raw_units(xp, z, scaling)
-        pairs = [*((layer.z, layer.a) for layer in hidden), (z, OUTPUTS[net.output].value(xp, z))]
+        pairs = [*hidden, (z, net.loss.predict(xp, z, scaling))]
     return [LayerValues(*map(table.origin.asarray, pair)) for pair in pairs]
 
 

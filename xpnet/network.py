@@ -1,28 +1,28 @@
 """`Network`: the library as users see it."""
 
+import functools
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from . import inference
-from .calibration import calibrate
-from .checkpoint import Checkpoint, architecture, create
+from . import folding, inference, records
+from .checkpoint import Checkpoint, architecture, create, stacked
 from .devices import Device, resolve
+from .fitting import Entry, Monitor, prepare
 from .history import History
 from .inputs import read_examples, read_layers
 from .inspection import LayerValues, Summary, layer_values, summarise
+from .model.activations import Activation
+from .model.layers import Layer
+from .model.losses import Output
 from .model.types import Array
-from .optimizers import Adam, Optimizer
-from .scaling import HostLayers, raw_weights
-from .training import Options, Trainer, begin, constants, train
+from .optimizers import Optimizer
+from .training import Options, Trainer, train
 
 Callback = Callable[["Network", History], object]
 
-LEAST_STEPS = 2000
-"""A fit's least default length. At the default rate, far fewer steps leave even XOR unlearnt."""
 LARGE_BIAS = 100
 """Beyond this a bias probably cancels a raw column's offset, for which float32 has no digits."""
 
@@ -34,24 +34,34 @@ class Network:
     ----------
     sizes : sequence of int
         The inputs, each hidden layer's neurons, and the outputs: for instance (13, 16, 1).
-    activation : {"relu", "silu", "tanh", "sigmoid", "identity"}
-        For the hidden layers.
-    output : {"sigmoid", "softmax", "linear", "poisson"}, optional
-        Their losses are cross-entropy for each column, cross-entropy over the columns, half the
-        squared error and half the Poisson deviance. By default "sigmoid" for one output and
-        "softmax" for more.
+    activation : str or layers.Activation
+        For the hidden layers: "relu", "leaky_relu", "elu", "gelu", "silu", "softplus", "tanh",
+        "sigmoid", "sine", "identity" or your own.
+    output : {"sigmoid", "softmax", "linear", "poisson"} or one of `losses`, optional
+        The losses of those names are cross-entropy for each column, cross-entropy over the
+        columns, half the squared error and half the Poisson deviance. By default "sigmoid" for
+        one output and "softmax" for more.
     device : {"cpu", "cuda", "cuda:N", "auto"} or Device
     dtype : {"float32", "float64"}
     seed : int, optional
         Fixes the initial weights, the batch order and dropout, on every device and engine.
+
+    Examples
+    --------
+    >>> import xpnet
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> net = xpnet.Network((2, 16, 1), seed=0)
+    >>> history = net.fit(X, y)
+    >>> net.predict(X)
+    array([0, 1, 1, 0])
     """
 
     def __init__(
         self,
         sizes: Sequence[int],
         *,
-        activation: str = "relu",
-        output: str | None = None,
+        activation: str | Activation = "relu",
+        output: str | Output | None = None,
         device: str | Device = "cpu",
         dtype: Any = "float32",
         seed: int | None = None,
@@ -60,26 +70,125 @@ class Network:
         self._adopt(create(net, dtype, resolve(device), seed, None))
 
     @classmethod
+    def from_layers(
+        cls,
+        inputs: int,
+        layers: Sequence[Layer],
+        *,
+        output: str | Output | None = None,
+        device: str | Device = "cpu",
+        dtype: Any = "float32",
+        seed: int | None = None,
+    ) -> Self:
+        """Make a network from a list of layers.
+
+        Parameters
+        ----------
+        inputs : int
+            The columns of `X`.
+        layers : sequence of layers
+            From `xpnet.layers`. One that is listed twice gets two sets of parameters.
+        output, device, dtype, seed
+            As for `Network`. The output's function, such as a sigmoid, is not one of the layers.
+
+        Returns
+        -------
+        Network
+
+        Examples
+        --------
+        >>> from xpnet import Network, layers
+        >>> inner = [layers.Dense(32), layers.Activation("gelu"), layers.Dense(16)]
+        >>> block = layers.Residual([layers.LayerNorm(), *inner])
+        >>> net = Network.from_layers(13, [layers.Dense(16), block, block, layers.Dense(1)])
+        >>> net.n_parameters
+        2449
+        """
+        net = stacked(inputs, layers, output)
+        return cls._from_checkpoint(create(net, dtype, resolve(device), seed, None))
+
+    @classmethod
     def from_weights(
         cls,
         weights: Sequence[tuple[Any, Any]],
         *,
-        activation: str = "relu",
-        output: str | None = None,
+        activation: str | Activation = "relu",
+        output: str | Output | None = None,
         device: str | Device = "cpu",
         dtype: Any = None,
         seed: int | None = None,
     ) -> Self:
-        """Copy `[(W, b), ...]`, shaped (fan_in, fan_out) and (fan_out,), into a new network.
+        """Copy the weights of a plain network into a new one.
 
-        By default `dtype` is float32, or float64 if a bias is beyond 100.
+        Parameters
+        ----------
+        weights : sequence of (W, b)
+            Shaped (fan_in, fan_out) and (fan_out,).
+        activation, output, device, seed
+            As for `Network`.
+        dtype : {"float32", "float64"}, optional
+            By default float32, or float64 if a bias is beyond 100.
+
+        Returns
+        -------
+        Network
+
+        Examples
+        --------
+        >>> from xpnet import Network
+        >>> Network.from_weights([([[2.0]], [1.0])], output="linear").predict([[3.0]])
+        array([7.], dtype=float32)
         """
         layers = read_layers(weights)
-        if dtype is None:
-            large = any(np.abs(b).max() > LARGE_BIAS for _, b in layers)
-            dtype = "float64" if large else "float32"
+        dtype = _dtype_for(layers) if dtype is None else dtype
         net = architecture([len(layers[0][0]), *(b.size for _, b in layers)], activation, output)
         return cls._from_checkpoint(create(net, dtype, resolve(device), seed, layers))
+
+    @classmethod
+    def from_torch(
+        cls,
+        sequential: Any,
+        *,
+        output: str | Output,
+        device: str | Device = "cpu",
+        dtype: Any = None,
+        seed: int | None = None,
+    ) -> Self:
+        """Copy a PyTorch model into a new network.
+
+        Parameters
+        ----------
+        sequential : torch.nn.Sequential
+            Of `Linear`, `LayerNorm`, `Dropout` and the activations that xpnet has. A `BatchNorm1d`
+            in evaluation mode is folded into the `Linear` before it.
+        output : str or one of `losses`
+            As for `Network`. A last `Sigmoid` or `Softmax` that it stands for is dropped.
+        device, dtype, seed
+            As for `from_weights`.
+
+        Returns
+        -------
+        Network
+
+        Raises
+        ------
+        ValueError
+            If a module has no layer here. The message names it.
+
+        Examples
+        --------
+        >>> from torch import nn
+        >>> from xpnet import Network
+        >>> model = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 1))
+        >>> Network.from_torch(model.eval(), output="linear").sizes
+        (3, 8, 1)
+        """
+        from .pytorch import read_sequential
+
+        inputs, layers, parameters = read_sequential(sequential, output)
+        dtype = _dtype_for(parameters) if dtype is None else dtype
+        net = stacked(inputs, layers, output)
+        return cls._from_checkpoint(create(net, dtype, resolve(device), seed, parameters))
 
     @classmethod
     def _from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
@@ -95,82 +204,215 @@ class Network:
         return vars(self) | {"_predictors": {}}  # they hold compiled code
 
     def __repr__(self) -> str:
-        return (
-            f"Network({self.sizes}, activation={self.activation!r}, output={self.output!r}, "
-            f"device={str(self.device)!r}, dtype={self.dtype!r})"
-        )
+        listed = self._checkpoint.net.listed
+        rest = f"output={self.output!r}, device={str(self.device)!r}, dtype={self.dtype!r}"
+        if listed is None:
+            return f"Network({self.sizes}, activation={self.activation!r}, {rest})"
+        return f"Network.from_layers({self.sizes[0]}, {list(listed)}, {rest})"
 
     @property
     def sizes(self) -> tuple[int, ...]:
+        """The inputs, and the width of each `Dense`."""
         return self._checkpoint.net.sizes
 
     @property
-    def activation(self) -> str:
+    def activation(self) -> str | Activation | None:
+        """That of the hidden layers. None unless `Dense` and one activation take turns."""
         return self._checkpoint.net.activation
 
     @property
-    def output(self) -> str:
+    def output(self) -> str | Output:
+        """The output's name, or the loss that was given."""
         return self._checkpoint.net.output
 
     @property
     def device(self) -> Device:
+        """Where the network computes."""
         return self._checkpoint.device
 
     @property
     def dtype(self) -> str:
+        """The parameters' type: "float32" or "float64"."""
         return self._checkpoint.dtype
 
     @property
     def n_parameters(self) -> int:
+        """How many numbers the network learns."""
         return self._checkpoint.n_parameters
 
     @property
-    def weights(self) -> HostLayers:
-        """NumPy copies of each layer's `(W, b)`, in raw units: float64 if scaling is folded in."""
-        point = self._checkpoint
-        layers = raw_weights(point.host_layers(), point.x_scaler, point.y_scaler)
-        return [(W, b[0]) for W, b in layers]
+    def weights(self) -> folding.Weights:
+        """NumPy copies of each `Dense`'s `(W, b)` and each `LayerNorm`'s `(gain, shift)`.
+
+        They are in raw units, and float64 if a scaling is folded in. A `Dense` without a bias
+        gives `(W,)`, unless it is at an end and takes up the scaling's offset.
+        """
+        return folding.weights(self._checkpoint)
 
     def summary(self) -> Summary:
-        """Return each layer's shapes and parameter count, as a table to print or display."""
+        """Describe the layers that have parameters.
+
+        Returns
+        -------
+        Summary
+            A table of shapes and parameter counts, to print or display.
+        """
         return summarise(self._checkpoint)
 
     def to(self, device: str | Device) -> Self:
-        """Return a copy of this network, training state included, on `device`."""
+        """Copy this network, training state included, to a device.
+
+        Parameters
+        ----------
+        device : {"cpu", "cuda", "cuda:N", "auto"} or Device
+
+        Returns
+        -------
+        Network
+        """
         return self._from_checkpoint(self._checkpoint.to(resolve(device)))
+
+    def with_head(self, outputs: int, *, output: str | Output | None = None) -> Self:
+        """Copy this network with a new, random last layer, to train it for another task.
+
+        The copy keeps the other layers, and the inputs' scaling and names. Its first fit learns
+        the new targets' scaling, with a new optimiser.
+
+        Parameters
+        ----------
+        outputs : int
+        output : str or one of `losses`, optional
+            By default this network's. If that is the default for its number of outputs, then
+            the default for the new number.
+
+        Returns
+        -------
+        Network
+
+        Examples
+        --------
+        >>> import xpnet
+        >>> X, y = xpnet.datasets.make_deliveries(200)
+        >>> net = xpnet.Network((13, 16, 1), seed=0)
+        >>> history = net.fit(X, y, epochs=5)
+        >>> other = net.with_head(1, output="linear")
+        >>> history = other.fit(X, X[:, 0], epochs=5, frozen=1)
+        """
+        return self._from_checkpoint(self._checkpoint.with_head(outputs, output))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the network and its training state to one safetensors file, for `xpnet.load`.
 
-        If that fails or is interrupted, a file that was at `path` stays whole.
+        If that fails or is interrupted, a file that was at `path` stays whole. Functions of your
+        own are recorded by name only.
+
+        Parameters
+        ----------
+        path : str or path
         """
         from . import storage
 
         storage.write(self._checkpoint, path)
 
     def forward(self, X: Any, *, engine: str = "auto") -> Array:
-        """Return probabilities, or values in raw units, of shape (rows, outputs)."""
+        """Compute the outputs.
+
+        Parameters
+        ----------
+        X : array, list of rows or data frame, of shape (rows, inputs)
+        engine : {"auto", "eager", "compiled"}
+
+        Returns
+        -------
+        array of shape (rows, outputs)
+            Probabilities, or values in raw units, on the device that `X` is on.
+        """
         return self._predictor(engine).forward(X)
 
     def predict(self, X: Any, *, engine: str = "auto") -> Array:
-        """Return class codes or values: of shape (rows,), or with a column for each target."""
+        """Predict classes or values.
+
+        Parameters
+        ----------
+        X : array, list of rows or data frame, of shape (rows, inputs)
+        engine : {"auto", "eager", "compiled"}
+
+        Returns
+        -------
+        array of shape (rows,) or (rows, outputs)
+            A class code for "softmax", 0 or 1 for each "sigmoid", and otherwise the outputs.
+        """
         return self._predictor(engine).predict(X)
 
     def layer_values(self, X: Any) -> list[LayerValues]:
-        """Return `(pre_activation, activation)` for each layer, the output layer included."""
+        """Show what the neurons compute.
+
+        Parameters
+        ----------
+        X : array, list of rows or data frame, of shape (rows, inputs)
+
+        Returns
+        -------
+        list of (pre_activation, activation)
+            One pair for each activation in the network, and a last one for the output.
+        """
         return layer_values(self._checkpoint, X)
 
     def loss(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the loss, summed over each row's outputs and averaged over the rows."""
+        """Measure the loss, in raw units.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            Summed over each row's outputs, and averaged over the rows.
+        """
         point = self._checkpoint
         return inference.loss(point, read_examples(point, X, y, sample_weight).to(point.device))
 
-    def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> list[tuple[Array, Array]]:
-        """Return `(dW, db)` for each layer: the derivatives of `loss` by `weights`."""
+    def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> list[tuple[Array, ...]]:
+        """Differentiate `loss` by `weights`.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        list of tuples of arrays
+            Shaped as `weights`: `(dW, db)` for each `Dense`.
+        """
         point = self._checkpoint
         examples = read_examples(point, X, y, sample_weight).to(point.device)
         place = examples.origin.asarray
-        return [(place(dW), place(db[0])) for dW, db in inference.gradients(point, examples)]
+        return [tuple(map(place, layer)) for layer in inference.gradients(point, examples)]
+
+    def input_gradients(self, X: Any, *, engine: str = "auto") -> Array:
+        """Differentiate `forward` by the inputs, in raw units.
+
+        Parameters
+        ----------
+        X : array, list of rows or data frame, of shape (rows, inputs)
+        engine : {"auto", "eager", "compiled"}
+
+        Returns
+        -------
+        array of shape (rows, outputs, inputs)
+            The inputs are in the order that the network was trained on.
+
+        Examples
+        --------
+        >>> from xpnet import Network
+        >>> net = Network.from_weights([([[2.0], [-3.0]], [1.0])], output="linear")
+        >>> net.input_gradients([[5.0, 7.0]])
+        array([[[ 2., -3.]]], dtype=float32)
+        """
+        return inference.input_gradients(self._checkpoint, X, engine)
 
     def fit(
         self,
@@ -180,11 +422,13 @@ class Network:
         epochs: int | None = None,
         batch_size: int = 64,
         optimizer: Optimizer | None = None,
-        validation: Sequence[Any] | None = None,
+        validation: Sequence[Any] | float | None = None,
         patience: int | None = None,
+        monitor: Monitor | None = None,
         sample_weight: Any = None,
         dropout: float = 0.0,
         l2: float = 0.0,
+        frozen: int = 0,
         shuffle: bool = True,
         standardize: bool = True,
         engine: str = "auto",
@@ -197,30 +441,36 @@ class Network:
         Parameters
         ----------
         X : array, list of rows or data frame, of shape (rows, inputs)
-        y : of shape (rows,) or (rows, outputs)
+        y : of shape (rows,) or (rows, targets)
             Labels from 0 to 1 for "sigmoid", class codes or rows of probabilities for "softmax",
-            any numbers for "linear", and none below 0 for "poisson".
+            numbers from 0 up for "poisson", and any numbers otherwise.
         epochs : int, optional
             By default 100, or on few rows as many as make 2,000 steps.
         batch_size : int
             The last batch of an epoch may be short.
         optimizer : SGD or Adam, optional
             By default the one from the last call, or else `Adam()`.
-        validation : (X, y) or (X, y, sample_weight), optional
-            Rows whose loss is measured after each epoch.
+        validation : (X, y), (X, y, sample_weight) or float, optional
+            Rows whose loss is measured after each epoch. A float holds out that share of `X`,
+            drawn by the network's seed, with each class in proportion.
         patience : int, optional
             Stop after this many epochs without a lower validation loss. Whether or not that
             happens, end with the best epoch's weights.
+        monitor : callable, optional
+            `monitor(y, outputs)` on the validation rows, for `patience` to watch instead of the
+            loss. Lower is better. It gets NumPy arrays, and vectors where there is one column.
         sample_weight : of shape (rows,), optional
             How much each row counts. Only the ratios matter.
         dropout : float
             The chance that a hidden neuron is silenced for a training row.
         l2 : float
             Adds `l2 / 2` times the squared weights to each batch's summed loss.
+        frozen : int
+            So many of the layers that have parameters, counted from the first, do not change.
         shuffle : bool
             Take the rows in a new order each epoch.
         standardize : bool
-            On a new network's first fit, learn a scaling of the columns and of a linear target.
+            On a new network's first fit, learn a scaling of the columns and of the targets.
             It stays inside the model: you always pass and get raw units.
         engine : {"auto", "eager", "compiled"}
         tf32 : bool
@@ -230,22 +480,43 @@ class Network:
         callback : callable, optional
             Called as `callback(network, history)` after each epoch. Return True to stop.
 
+        Returns
+        -------
+        History
+
         Raises
         ------
         DivergenceError
             If the loss stops being finite. The network keeps its last finite weights.
+
+        Examples
+        --------
+        >>> import xpnet
+        >>> X, y = xpnet.datasets.make_deliveries()
+        >>> net = xpnet.Network((13, 16, 1), seed=0)
+        >>> history = net.fit(X, y, validation=0.2, patience=10)
+        >>> min(history.val_loss) < 0.5
+        True
         """
         (trainer,) = run_fit(
             [self],
-            (X, y, sample_weight),
-            validation,
-            [optimizer],
-            callback,
-            epochs,
+            [
+                {
+                    "optimizer": optimizer,
+                    "sample_weight": sample_weight,
+                    "dropout": dropout,
+                    "l2": l2,
+                }
+            ],
+            X,
+            y,
+            epochs=epochs,
             batch_size=batch_size,
+            validation=validation,
             patience=patience,
-            dropout=dropout,
-            l2=l2,
+            monitor=monitor,
+            frozen=frozen,
+            callback=callback,
             shuffle=shuffle,
             standardize=standardize,
             engine=engine,
@@ -263,71 +534,86 @@ class Network:
         return predictor
 
 
-def load(path: str | os.PathLike[str], device: str | Device = "cpu") -> Network:
+def load(
+    path: str | os.PathLike[str],
+    device: str | Device = "cpu",
+    *,
+    custom: Mapping[str, Any] | None = None,
+) -> Network:
     """Read a network that `Network.save` wrote, on any device. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+    device : {"cpu", "cuda", "cuda:N", "auto"} or Device
+    custom : dict, optional
+        Your own `layers.Activation`, `losses.Loss` or schedule, by the name that the file has for
+        it: the one that you gave it, or else its function's. Lambdas are called "activation",
+        "loss" and "schedule".
+
+    Returns
+    -------
+    Network
 
     Raises
     ------
     ValueError
-        If the file is cut short, altered, not xpnet's, or from a newer xpnet.
+        If the file is cut short, altered, not xpnet's, or from a newer xpnet, or if `custom`
+        lacks something. The message says what.
+
+    Examples
+    --------
+    >>> import tempfile, xpnet
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     xpnet.Network((13, 16, 1)).save(f"{folder}/net.safetensors")
+    ...     xpnet.load(f"{folder}/net.safetensors").sizes
+    (13, 16, 1)
     """
     from . import storage
 
-    place = resolve(device)
-    return Network._from_checkpoint(storage.read(path).to(place))
+    if not isinstance(custom, Mapping | None):
+        raise TypeError(f"custom must be a dictionary from names to functions, not {custom!r}")
+    place, build = resolve(device), functools.partial(records.from_record, custom=custom)
+    return Network._from_checkpoint(storage.read(path, build).to(place))
 
 
 def run_fit(
     networks: Sequence[Network],
-    data: tuple[Any, Any, Any],
-    validation: Sequence[Any] | None,
-    optimizers: Sequence[Optimizer | None],
-    callback: Callback | None,
+    each: Sequence[Mapping[str, Any]],
+    X: Any,
+    y: Any,
+    *,
     epochs: int | None = None,
+    validation: Sequence[Any] | float | None = None,
+    monitor: Monitor | None = None,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> list[Trainer]:
-    """Check and read `(X, y, sample_weight)` once, and only then train each network on it."""
-    options = Options(**settings) if epochs is None else Options(epochs, **settings)
+    """Check everything, and only then train. `each` has the settings that are a network's own."""
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be a function of (network, history), not {callback!r}")
-    if validation is not None and (
-        not isinstance(validation, tuple | list) or len(validation) not in (2, 3)
-    ):
-        raise TypeError("validation must be (X, y) or (X, y, sample_weight)")
-    points = [network._checkpoint for network in networks]
-    reader = replace(points[0], **_known_columns(points))
-    examples, held_out = read_examples(reader, *data), None
-    if validation is not None:
-        names = reader.x_columns or examples.x_columns, reader.y_columns or examples.y_columns
-        reader = replace(reader, x_columns=names[0], y_columns=names[1])
-        held_out = read_examples(reader, *validation, prefix="validation ")  # type: ignore[misc]
-    if epochs is None:
-        steps = -(-examples.rows // options.batch_size)
-        options = replace(options, epochs=max(options.epochs, -(-LEAST_STEPS // steps)))
-    if options.standardize:
-        points = calibrate(points, examples)
-    examples, held_out = examples.to(reader.device), held_out and held_out.to(reader.device)
-
-    trainers, shared = [], next((constants(point) for point in points if point.blank), None)
-    for network, point, optimizer in zip(networks, points, optimizers, strict=True):
-        chosen = (point.optimizer or Adam()) if optimizer is None else optimizer
-        start = begin(point, chosen, examples)
-        follow, ready = _follow(network, callback), shared if point.blank else None
-        trainers.append(Trainer(start, examples, held_out, options, follow, ready))
-        trainers[-1].every_epoch |= callback is not None
+    if epochs is not None:
+        settings["epochs"] = epochs
+    entries = [
+        Entry(
+            network._checkpoint,
+            own["optimizer"],
+            own["sample_weight"],
+            Options(dropout=own["dropout"], l2=own["l2"], **settings),
+            _follow(network, callback),
+        )
+        for network, own in zip(networks, each, strict=True)
+    ]
+    trainers = prepare(entries, X, y, validation, monitor, default_epochs=epochs is None)
+    for trainer in trainers:
+        trainer.every_epoch = callback is not None
     train(trainers)
     return trainers
 
 
-def _known_columns(checkpoints: Sequence[Checkpoint]) -> dict[str, Any]:
-    """The column names of whichever networks have them. All will read one copy of the data."""
-    known = {}
-    for field in ("x_columns", "y_columns"):
-        names = {getattr(checkpoint, field) for checkpoint in checkpoints} - {None}
-        if len(names) > 1:
-            raise ValueError("the networks were trained on different columns, or in another order")
-        known[field] = names.pop() if names else None
-    return known
+def _dtype_for(layers: Sequence[Sequence[np.ndarray]]) -> str:
+    biases = (bias for _, *rest in layers for bias in rest)
+    return "float64" if any(np.abs(bias).max() > LARGE_BIAS for bias in biases) else "float32"
 
 
 def _follow(network: Network, callback: Callback | None) -> Callable[[Trainer], None]:

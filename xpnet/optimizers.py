@@ -13,6 +13,7 @@ class _Settings:
     learning_rate: float = 1e-3
     _: KW_ONLY
     weight_decay: float = 0.0
+    clip_norm: float | None = None
     schedule: Schedule | None = None
     convention: str = "pytorch"
 
@@ -22,13 +23,20 @@ class _Settings:
             weight_decay=check_number("weight_decay", self.weight_decay),
         )
         check_choice("convention", self.convention, ("pytorch", "sklearn"))
-        if not isinstance(self.schedule, Schedule | None):
-            raise TypeError(f"schedule must be a CosineDecay or a StepDecay, not {self.schedule!r}")
+        if self.clip_norm is not None:
+            vars(self).update(clip_norm=check_number("clip_norm", self.clip_norm, positive=True))
+        if isinstance(self.schedule, type) or not (
+            self.schedule is None or callable(self.schedule)
+        ):
+            raise TypeError(
+                "schedule must be a CosineDecay(...), a StepDecay(...) or a function of the epoch, "
+                f"not {self.schedule!r}"
+            )
 
     def _rates(self, epochs: range) -> float | list[float]:
         if self.schedule is None:
             return self.learning_rate
-        return [self.learning_rate * self.schedule(epoch) for epoch in epochs]
+        return [self.learning_rate * _factor(self.schedule, epoch) for epoch in epochs]
 
 
 @dataclass(frozen=True)
@@ -44,16 +52,24 @@ class SGD(_Settings):
         Look ahead along the velocity. Needs momentum.
     weight_decay : float
         Adds this multiple of every parameter to its gradient.
-    schedule : CosineDecay or StepDecay, optional
+    clip_norm : float, optional
+        Shorten the gradients, taken as one vector, to this length, as `clip_grad_norm_` does.
+    schedule : callable, optional
+        From the epoch, counted from 0, to a factor on the rate: a `CosineDecay`, for instance.
     convention : {"pytorch", "sklearn"}
         scikit-learn folds the rate into the velocity, which matters when the rate changes.
+
+    Examples
+    --------
+    >>> import xpnet
+    >>> optimizer = xpnet.SGD(0.01, momentum=0.9, schedule=xpnet.StepDecay(0.5, every=10))
     """
 
     momentum: float = 0.0
     _: KW_ONLY
     nesterov: bool = False
 
-    rule = staticmethod(updates.sgd)
+    rule = updates.SGD
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,6 +93,7 @@ class SGD(_Settings):
             momentum=self.momentum,
             lookahead=self.momentum * self.nesterov,
             weight_decay=self.weight_decay,
+            clip_norm=self.clip_norm,
         )
 
 
@@ -94,9 +111,17 @@ class Adam(_Settings):
         Adds this multiple of every parameter to its gradient.
     decoupled_weight_decay : bool
         Shrink the parameters directly instead, as AdamW does.
-    schedule : CosineDecay or StepDecay, optional
+    clip_norm : float, optional
+        Shorten the gradients, taken as one vector, to this length, as `clip_grad_norm_` does.
+    schedule : callable, optional
+        From the epoch, counted from 0, to a factor on the rate: a `CosineDecay`, for instance.
     convention : {"pytorch", "sklearn"}
         scikit-learn adds `eps` before the bias correction, PyTorch after.
+
+    Examples
+    --------
+    >>> import xpnet
+    >>> warm_up = xpnet.Adam(0.003, clip_norm=1.0, schedule=lambda epoch: min(1, (epoch + 1) / 5))
     """
 
     betas: tuple[float, float] = (0.9, 0.999)
@@ -104,7 +129,7 @@ class Adam(_Settings):
     _: KW_ONLY
     decoupled_weight_decay: bool = False
 
-    rule = staticmethod(updates.adam)
+    rule = updates.ADAM
     slots = ("m", "v")
 
     def __post_init__(self) -> None:
@@ -128,11 +153,18 @@ class Adam(_Settings):
             "beta2": self.betas[1],
             "eps": eps,
             "raw_eps": raw_eps,
-        } | _nonzero(**{decay: self.weight_decay})
+        } | _nonzero(**{decay: self.weight_decay}, clip_norm=self.clip_norm)
 
 
 Optimizer: TypeAlias = SGD | Adam
 
 
-def _nonzero(**settings: float) -> dict[str, float]:
+def _factor(schedule: Schedule, epoch: int) -> float:
+    factor = schedule(epoch)
+    if getattr(factor, "shape", None) == ():  # what `np.where` makes of numbers
+        factor = float(factor)
+    return check_number(f"the schedule's factor for epoch {epoch}", factor)
+
+
+def _nonzero(**settings: float | None) -> dict[str, float]:
     return {name: value for name, value in settings.items() if value}

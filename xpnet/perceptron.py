@@ -48,6 +48,16 @@ class Perceptron:
     n_features : int
     learning_rate : float
     device : {"cpu", "cuda", "cuda:N", "auto"} or Device
+
+    Examples
+    --------
+    >>> import xpnet
+    >>> X = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    >>> perceptron = xpnet.Perceptron(2)
+    >>> perceptron.fit(X, [0, 0, 0, 1]).converged
+    True
+    >>> perceptron.predict(X)
+    array([0, 0, 0, 1])
     """
 
     def __init__(
@@ -67,6 +77,7 @@ class Perceptron:
 
     @property
     def device(self) -> Device:
+        """Where the perceptron computes."""
         return self._checkpoint.device
 
     @property
@@ -76,12 +87,24 @@ class Perceptron:
 
     @property
     def bias(self) -> float:
+        """`b`."""
         return self._checkpoint.host_layers()[0][1].item()
 
     def fit(self, X: Any, y: Any, *, epochs: int = 100, engine: str = "auto") -> PerceptronHistory:
-        """Train on labels of 0 and 1 until an epoch has no mistake, for `epochs` at most.
+        """Train until an epoch has no mistake. A second call carries on from the first.
 
-        A second call carries on from the first.
+        Parameters
+        ----------
+        X : array, list of rows or data frame, of shape (rows, n_features)
+        y : of shape (rows,)
+            Labels of 0 and 1.
+        epochs : int
+            The most passes over the rows.
+        engine : {"auto", "eager", "compiled"}
+
+        Returns
+        -------
+        PerceptronHistory
         """
         epochs, runner = check_count("epochs", epochs), engines.select(engine, self.device)
         examples = read_examples(self._checkpoint, X, y, binary=True).to(self.device)
@@ -103,5 +126,16 @@ class Perceptron:
         return PerceptronHistory(mistakes, outcome.engine)
 
     def predict(self, X: Any, *, engine: str = "auto") -> Array:
-        """Return 0 or 1 for each row."""
+        """Classify rows.
+
+        Parameters
+        ----------
+        X : array, list of rows or data frame, of shape (rows, n_features)
+        engine : {"auto", "eager", "compiled"}
+
+        Returns
+        -------
+        array of shape (rows,)
+            0 or 1.
+        """
         return Predictor(self._checkpoint, engine, classify).predict(X)

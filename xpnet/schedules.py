@@ -1,6 +1,7 @@
 """Learning-rate schedules: a factor for each epoch, counted from the first that uses them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -12,6 +13,18 @@ class CosineDecay:
     """Fall along half a cosine to `floor` times the rate after `epochs`, then rise again.
 
     This is PyTorch's `CosineAnnealingLR`.
+
+    Parameters
+    ----------
+    epochs : int
+    floor : float
+        From 0 up to 1.
+
+    Examples
+    --------
+    >>> from xpnet import CosineDecay
+    >>> [CosineDecay(2)(epoch) for epoch in range(3)]
+    [1.0, 0.5, 0.0]
     """
 
     epochs: int
@@ -32,6 +45,18 @@ class StepDecay:
     """Multiply the rate by `factor` after each `every` epochs.
 
     This is PyTorch's `StepLR`, and its `ExponentialLR` when `every` is 1.
+
+    Parameters
+    ----------
+    factor : float
+        Between 0 and 1.
+    every : int
+
+    Examples
+    --------
+    >>> from xpnet import StepDecay
+    >>> [StepDecay(0.5, every=2)(epoch) for epoch in range(4)]
+    [1.0, 1.0, 0.5, 0.5]
     """
 
     factor: float
@@ -47,4 +72,4 @@ class StepDecay:
         return self.factor ** (epoch // self.every)
 
 
-Schedule: TypeAlias = CosineDecay | StepDecay
+Schedule: TypeAlias = Callable[[int], float]

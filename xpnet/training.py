@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,14 +10,15 @@ import numpy as np
 from . import engines
 from .checkpoint import Checkpoint
 from .engines.eager import EagerEngine
-from .engines.jobs import Engine, Job, Outcome, Sweep, signature
+from .engines.jobs import Engine, Feed, Job, Outcome, Sweep, signature
 from .errors import DivergenceError, check_choice, check_count, check_flag, check_number
 from .history import History
 from .inputs import Examples, check_range
 from .model.randomness import grid_bits
 from .model.steps import Score, Train, Visit
-from .model.types import Array
+from .model.types import Array, Arrays, Order, Step
 from .optimizers import Optimizer
+from .stopping import Patience, StoppingRule
 
 SPAN_SECONDS = 0.25
 """How long the engine is left alone, when nothing has to be decided after each epoch."""
@@ -45,6 +46,7 @@ class Options:
     progress: bool | None = None
     raw_loss: bool = True
     """Whether a scaled target's loss is reported in raw units."""
+    frozen: int = 0
 
     def __post_init__(self) -> None:
         vars(self).update(
@@ -55,10 +57,23 @@ class Options:
             standardize=check_flag("standardize", self.standardize),
             dropout=check_number("dropout", self.dropout, below=1),
             l2=check_number("l2", self.l2),
+            frozen=check_count("frozen", self.frozen, least=0),
             engine=check_choice("engine", self.engine, engines.ENGINES),
             tf32=check_flag("tf32", self.tf32),
             progress=None if self.progress is None else check_flag("progress", self.progress),
         )
+
+
+class RowOrder:
+    """Which rows a trainer's epochs visit. Here that is all, shuffled if its options say so."""
+
+    def visit(self, trainer: "Trainer") -> Order | None:
+        """The part that the engine runs, from a place in an epoch to a row."""
+        return _visit(trainer.examples, trainer.options.shuffle)
+
+    def feed(self, trainer: "Trainer", epochs: int, constants: Arrays) -> Feed:
+        """The data for the next `epochs`. An order may first replace `trainer.examples`."""
+        return trainer.examples.feed(constants)
 
 
 class Trainer:
@@ -76,17 +91,29 @@ class Trainer:
         options: Options,
         on_progress: Callable[["Trainer"], None] = lambda trainer: None,
         shared: dict[str, Array] | None = None,
+        *,
+        step: Step | None = None,
+        order: RowOrder | None = None,
+        rule: StoppingRule | None = None,
+        scalars: Mapping[str, float] | None = None,
+        engine: Engine | None = None,
     ) -> None:
-        """`shared` is the checkpoint's `constants`, if they are on the device already."""
+        """`shared` is the checkpoint's `constants`, if they are on the device already.
+
+        The `step`, `order`, stopping `rule` and `engine` are by default those that `options` and
+        the checkpoint describe. `scalars` are more settings for the step, such as `pace.w0`.
+        """
         if options.patience and validation is None:
-            raise ValueError("patience watches the validation loss: pass validation=(X, y) too")
-        self.checkpoint = self.best = checkpoint
+            raise ValueError("patience watches the validation loss: pass validation= too")
+        self.checkpoint = checkpoint
         self.examples, self.validation, self.options = examples, validation, options
         self.on_progress = on_progress
+        self.order, self.rule = order or RowOrder(), rule or Patience(options.patience)
         self.history = History()
         self.stopped = self.finished = False
-        self.every_epoch = options.patience is not None
+        self.every_epoch = False
         """Whether `on_progress` must see each epoch."""
+        self._given_step, self._given_scalars, self._given_engine = step, scalars or {}, engine
         self._constants = shared or constants(checkpoint, options.raw_loss)
         self._batch_size = min(options.batch_size, examples.rows)
         self._steps = -(-examples.rows // self._batch_size)
@@ -104,7 +131,7 @@ class Trainer:
     @property
     def span(self) -> int:
         """The epochs in the next job."""
-        return 1 if self.every_epoch else min(self._span, self.epochs_left)
+        return 1 if self.every_epoch else min(self.rule.span(self, self._span), self.epochs_left)
 
     def hurry(self) -> None:
         """Begin with a span that suits a compiled engine, instead of timing one epoch first."""
@@ -112,15 +139,18 @@ class Trainer:
         self._span = max(1, min(FIRST_STEPS // self._steps, FIRST_WORK // work))
 
     def sweeps(self) -> tuple[Sweep, ...]:
-        net = self.checkpoint.net
-        step = Train(net, self.optimizer.rule, self.optimizer.slots)
-        train = Sweep(step, self.options.batch_size, _visit(self.examples, self.options.shuffle))
-        if self.validation is None:
-            return (train,)
-        return train, Sweep(Score(net), None, _visit(self.validation, False))
+        """What each epoch runs: training, then validation, then whatever the rule watches."""
+        net, optimizer, options = self.checkpoint.net, self.optimizer, self.options
+        step = self._given_step or Train(net, optimizer.rule, optimizer.slots, options.frozen)
+        sweeps = [Sweep(step, options.batch_size, self.order.visit(self))]
+        if self.validation is not None:
+            sweeps.append(Sweep(Score(net), None, _visit(self.validation, False)))
+        return *sweeps, *(sweep for sweep, _ in self.rule.watches)
 
     def engine(self, networks: int = 1) -> Engine:
         """The engine for this job, which depends neither on timing nor on what is cached."""
+        if self._given_engine is not None:
+            return self._given_engine
         point, epochs = self.checkpoint, self.options.epochs * networks
         steps = point.steps + epochs * self._steps
         scored = epochs * self.validation.rows if self.validation else 0
@@ -131,6 +161,9 @@ class Trainer:
     def job(self) -> Job:
         """The next span of epochs."""
         point, epochs = self.checkpoint, self.span
+        feeds = [self.order.feed(self, epochs, self._constants)]
+        if self.validation is not None:
+            feeds.append(self.validation.feed(self._constants))
         scalars = {
             "seed": point.seed,
             "epoch": point.epochs,
@@ -138,9 +171,9 @@ class Trainer:
             "grid_bits": grid_bits(self.examples.rows),
             **self.optimizer.scalars(range(point.schedule_epochs, point.schedule_epochs + epochs)),
             **{name: value for name in ("dropout", "l2") if (value := getattr(self.options, name))},
+            **self._given_scalars,
         }
-        sets = [self.examples] if self.validation is None else [self.examples, self.validation]
-        return Job(point.state, tuple(s.feed(self._constants) for s in sets), scalars, epochs)
+        return Job(point.state, (*feeds, *(feed for _, feed in self.rule.watches)), scalars, epochs)
 
     def accept(self, outcome: Outcome) -> None:
         """Take in what the engine made of `job`."""
@@ -162,7 +195,8 @@ class Trainer:
         history.train_loss += (outcome.totals[:, 0] / self.examples.rows).tolist()
         history.epoch_seconds += [outcome.seconds / epochs] * epochs
         if self.validation is not None:
-            self._watch(outcome.totals[:, 1] / self.validation.rows)
+            history.val_loss += (outcome.totals[:, 1] / self.validation.rows).tolist()
+        self.stopped |= self.rule.review(self, outcome.totals)
         self._span = max(1, min(int(SPAN_SECONDS * epochs / (outcome.seconds + 1e-9)), 10_000))
         self.on_progress(self)
 
@@ -182,22 +216,10 @@ class Trainer:
         error.history = self.history
         return error
 
-    def _watch(self, losses: np.ndarray) -> None:
-        history, done = self.history, len(self.history.val_loss)
-        history.val_loss += losses.tolist()
-        lowest = done + int(losses.argmin())
-        if (
-            history.best_epoch is None
-            or history.val_loss[lowest] < history.val_loss[history.best_epoch]
-        ):
-            history.best_epoch = lowest
-            if self.options.patience:
-                self.best = self.checkpoint
-        elif self.options.patience and lowest - history.best_epoch >= self.options.patience:
-            self.stopped = True
 
-
-def begin(checkpoint: Checkpoint, optimizer: Optimizer, examples: Examples) -> Checkpoint:
+def begin(
+    checkpoint: Checkpoint, optimizer: Optimizer, examples: Examples, frozen: int = 0
+) -> Checkpoint:
     """The checkpoint from which a fit starts."""
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"optimizer must be xpnet.SGD(...) or xpnet.Adam(...), not {optimizer!r}")
@@ -205,12 +227,13 @@ def begin(checkpoint: Checkpoint, optimizer: Optimizer, examples: Examples) -> C
     checkpoint.device.require_memory(
         size * (3 + 2 * len(optimizer.slots)), "Training this network", "Use smaller layers."
     )
-    checkpoint = checkpoint.with_optimizer(optimizer)
-    if not (checkpoint.blank or examples.x_columns or examples.y_columns):
+    checkpoint = checkpoint.with_optimizer(optimizer).with_frozen(frozen)
+    if not (checkpoint.blank or checkpoint.blank_head or examples.x_columns or examples.y_columns):
         return checkpoint
     return replace(
         checkpoint,
         blank=False,
+        blank_head=False,
         x_columns=checkpoint.x_columns or examples.x_columns,
         y_columns=checkpoint.y_columns or examples.y_columns,
     )
@@ -220,13 +243,14 @@ def constants(checkpoint: Checkpoint, raw_loss: bool = True) -> dict[str, Array]
     """The one-row arrays that go with every data set."""
     arrays = checkpoint.scaling()
     if raw_loss and checkpoint.y_scaler:
-        arrays["unit"] = checkpoint.device.asarray(checkpoint.y_scaler.scale**2)
+        unit = checkpoint.net.loss.unit(np, checkpoint.y_scaler.scale)
+        arrays["unit"] = checkpoint.device.asarray(unit)
     return arrays
 
 
 def train(trainers: Sequence[Trainer]) -> None:
-    """Run trainers that share a device and `Options` to their end, together where they can be."""
-    engine, options = trainers[0].engine(len(trainers)), trainers[0].options
+    """Run trainers that share a device and an engine to their end, together where they can be."""
+    engine = trainers[0].engine(len(trainers))
     if not isinstance(engine, EagerEngine):
         for trainer in trainers:
             trainer.hurry()
@@ -239,8 +263,8 @@ def train(trainers: Sequence[Trainer]) -> None:
                 show()
     for trainer in trainers:
         trainer.finished = True
-        if options.patience and trainer.history.best_epoch is not None:
-            trainer.checkpoint = trainer.best
+        if chosen := trainer.rule.choice(trainer):
+            trainer.checkpoint = chosen
             trainer.on_progress(trainer)
 
 

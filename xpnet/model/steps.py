@@ -4,36 +4,22 @@ The state holds `w0`, `b0`, `w1`, ... and the optimiser's slots, such as `m.w0`.
 
 - `x` and `y`, and optionally each row's `weight` (with mean 1) and the rows to visit, `order`;
 - optionally `x.centre` and `x.gain`, and the same for `y`, which standardise them;
-- optionally `unit`, a factor for each output's reported loss.
+- the same for the logits `z`, if they are not in the units of `y`;
+- optionally `unit`, a factor for each output's reported loss;
+- the loss's `constants`.
 
 The scalars `dropout` and `l2` switch those terms on.
 """
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .activations import ACTIVATIONS
-from .layers import Layers, backward, forward
-from .outputs import OUTPUTS
+from . import passes, updates
+from .architecture import Architecture
+from .layers import Noise
 from .randomness import dropout_mask, shuffle, subkey
-from .types import Array, Arrays, Batch, Namespace, Result, Scalars
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """A network without its weights."""
-
-    sizes: tuple[int, ...]
-    activation: str
-    output: str
-
-    @property
-    def names(self) -> list[str]:
-        """The parameters' names in the state, in the order of `flatten`."""
-        return [f"{kind}{depth}" for depth in range(len(self.sizes) - 1) for kind in "wb"]
-
-    def layers(self, state: Arrays) -> Layers:
-        return [(state[f"w{i}"], state[f"b{i}"]) for i in range(len(self.sizes) - 1)]
+from .types import Array, Arrays, Batch, Namespace, Result, Scalars, cast, total
 
 
 @dataclass(frozen=True)
@@ -43,40 +29,43 @@ class Train:
     net: Architecture
     rule: Callable[..., list[Array]]
     slots: tuple[str, ...]
+    frozen: int = 0
+    """How many of the layers that have parameters stay as they are, counted from the first."""
 
     def __call__(
         self, xp: Namespace, state: Arrays, data: Arrays, scalars: Scalars, batch: Batch
     ) -> Result:
         loss, gradients = self.differentiate(xp, state, data, scalars, batch)
-        updates: dict[str, Array] = {}
-        for name, g in gradients.items():
-            updates |= self.update(xp, state, name, g, scalars, scalars["step"] + batch.step + 1)
-        return Result(loss, updates)
+        new: dict[str, Array] = {}
+        for name, g in updates.clip(xp, gradients, scalars).items():
+            new |= self.update(xp, state, name, g, scalars, scalars["step"] + batch.step + 1)
+        return Result(loss, new)
 
     def differentiate(
         self, xp: Namespace, state: Arrays, data: Arrays, scalars: Scalars, batch: Batch
     ) -> tuple[Array, dict[str, Array]]:
         """Return the batch's summed loss, and its mean's gradient by each parameter."""
+        streams = itertools.count(-1, -1)  # the shuffle's keys count up from 0
 
-        def dropout(depth: int, a: Array) -> Array:
-            key = subkey(_epoch_key(scalars, batch.epoch), -1 - depth)
-            return dropout_mask(xp, a, batch.positions, scalars["dropout"], key)
+        def mask(a: Array, rate: float) -> Array:
+            key = subkey(_epoch_key(scalars, batch.epoch), next(streams))
+            return dropout_mask(xp, a, batch.positions, rate, key)
 
-        masks = dropout if "dropout" in scalars else None
-        loss, gradients = _differentiate(xp, self.net, state, data, batch, 1 / batch.size, masks)
+        noise = Noise(mask, scalars.get("dropout"))
+        loss, gradients = _differentiate(
+            xp, self.net, state, data, batch, 1 / batch.size, noise, self.frozen
+        )
         if "l2" in scalars:
-            loss, gradients = penalise(
-                xp, self.net.layers(state), loss, gradients, scalars["l2"], batch.size
-            )
-        return loss, dict(zip(self.net.names, flatten(gradients), strict=True))
+            return _penalised(xp, self.net, state, loss, gradients, scalars["l2"], batch.size)
+        return loss, gradients
 
     def update(
         self, xp: Namespace, state: Arrays, name: str, g: Array, scalars: Scalars, t: int
     ) -> dict[str, Array]:
         """Return the new values of one parameter and of its slots."""
-        slots = [f"{slot}.{name}" for slot in self.slots]
-        new = self.rule(xp, state[name], g, [state[slot] for slot in slots], scalars, t)
-        return dict(zip([name, *slots], new, strict=True))
+        slots, s = [f"{slot}.{name}" for slot in self.slots], updates.own_settings(scalars, name)
+        w, *kept = self.rule(xp, state[name], g, [state[slot] for slot in slots], s, t)
+        return dict(zip([name, *slots], [updates.toll(xp, w, s), *kept], strict=True))
 
 
 @dataclass(frozen=True)
@@ -90,13 +79,12 @@ class Differentiate:
     ) -> Result:
         share = 1 / batch.rows
         if "unit" in data:
-            share = xp.astype(data["unit"] * share, state["w0"].dtype)
+            share = xp.astype(data["unit"] * share, _dtype(self.net, state))
         loss, gradients = _differentiate(xp, self.net, state, data, batch, share)
         if "l2" in scalars:
             l2 = scalars["l2"] * batch.size / batch.rows
-            loss, gradients = penalise(xp, self.net.layers(state), loss, gradients, l2, batch.rows)
-        pairs = zip(self.net.names, flatten(gradients), strict=True)
-        return Result(loss, {f"d.{name}": state[f"d.{name}"] + g for name, g in pairs})
+            loss, gradients = _penalised(xp, self.net, state, loss, gradients, l2, batch.rows)
+        return Result(loss, {f"d.{name}": state[f"d.{name}"] + g for name, g in gradients.items()})
 
 
 @dataclass(frozen=True)
@@ -108,8 +96,8 @@ class Score:
     def __call__(
         self, xp: Namespace, state: Arrays, data: Arrays, scalars: Scalars, batch: Batch
     ) -> Result:
-        x, y, weight = _examples(xp, self.net, data, batch, state["w0"].dtype)
-        _, z = forward(xp, self.net.layers(state), ACTIVATIONS[self.net.activation], x)
+        x, y, weight = _examples(xp, self.net, state, data, batch)
+        z, _ = passes.forward(xp, self.net.stack, state, x)
         return Result(_total_loss(xp, self.net, data, z, y, weight))
 
 
@@ -122,12 +110,12 @@ class Logits:
     def __call__(
         self, xp: Namespace, state: Arrays, data: Arrays, scalars: Scalars, batch: Batch
     ) -> Result:
-        x = standardize(xp, batch.take(data["x"]), data, "x", state["w0"].dtype)
-        _, z = forward(xp, self.net.layers(state), ACTIVATIONS[self.net.activation], x)
-        output = self.finish(xp, z, data)
-        return Result(_sum(xp, x - x) + _sum(xp, z - z), output=output)
+        x = standardize(xp, batch.take(data["x"]), data, "x", _dtype(self.net, state))
+        z, tape = passes.forward(xp, self.net.stack, state, x)
+        output = self.finish(xp, z, tape, data)
+        return Result(total(xp, x - x) + total(xp, z - z), output=output)
 
-    def finish(self, xp: Namespace, z: Array, data: Arrays) -> Array:
+    def finish(self, xp: Namespace, z: Array, tape: passes.Tape, data: Arrays) -> Array:
         return z
 
 
@@ -135,8 +123,22 @@ class Logits:
 class Predict(Logits):
     """The outputs, in raw units."""
 
-    def finish(self, xp: Namespace, z: Array, data: Arrays) -> Array:
-        return in_raw_units(xp, OUTPUTS[self.net.output].value(xp, z), data)
+    def finish(self, xp: Namespace, z: Array, tape: passes.Tape, data: Arrays) -> Array:
+        return self.net.loss.predict(xp, in_raw_units(xp, z, data), data)
+
+
+@dataclass(frozen=True)
+class InputGradients(Logits):
+    """The derivatives by the raw inputs of one output: that at which the row `pick` has its 1."""
+
+    def finish(self, xp: Namespace, z: Array, tape: passes.Tape, data: Arrays) -> Array:
+        raw = in_raw_units(xp, z, data)
+        pick_in_each_row = cast(xp, data["pick"], raw.dtype) + (raw - raw)
+        delta = self.net.loss.backward(xp, raw, data, pick_in_each_row)
+        if name := _logit_scaling(data):
+            delta = delta / data[f"{name}.gain"]
+        dx = passes.backward(xp, tape, cast(xp, delta, z.dtype))[0]
+        return xp.astype(dx, xp.float64) * data["x.gain"] if "x.gain" in data else dx
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,7 @@ class Visit:
         return xp.take(data["order"], places[:, 0], axis=0) if "order" in data else places
 
 
-def flatten(layers: Layers) -> list[Array]:
+def flatten(layers: Sequence[Sequence[Array]]) -> list[Array]:
     return [array for layer in layers for array in layer]
 
 
@@ -162,31 +164,42 @@ def standardize(xp: Namespace, rows: Array, data: Arrays, name: str, dtype: obje
     if f"{name}.gain" in data:
         rows = xp.astype(rows, xp.float64, copy=False)
         rows = (rows - data[f"{name}.centre"]) * data[f"{name}.gain"]
-    return rows if rows.dtype == dtype else xp.astype(rows, dtype)
+    return cast(xp, rows, dtype)
 
 
-def in_raw_units(xp: Namespace, y: Array, data: Arrays) -> Array:
-    """Undo the standardising of targets, if there is any."""
-    if "y.gain" not in data:
-        return y
-    return xp.astype(y, xp.float64) / data["y.gain"] + data["y.centre"]
+def in_raw_units(xp: Namespace, z: Array, data: Arrays) -> Array:
+    """The logits that predict the targets as they were before any standardising."""
+    if name := _logit_scaling(data):
+        return xp.astype(z, xp.float64) / data[f"{name}.gain"] + data[f"{name}.centre"]
+    return z
+
+
+def _logit_scaling(data: Arrays) -> str | None:
+    """The name under which the data has the scaling of the logits, if they have any."""
+    if "z.gain" in data:
+        return "z"
+    return "y" if "y.gain" in data else None
+
+
+def _dtype(net: Architecture, state: Arrays) -> object:
+    return state[net.names[0]].dtype
 
 
 def _examples(
-    xp: Namespace, net: Architecture, data: Arrays, batch: Batch, dtype: object
+    xp: Namespace, net: Architecture, state: Arrays, data: Arrays, batch: Batch
 ) -> tuple[Array, Array, Array | None]:
     """Gather the batch's inputs, targets and row weights."""
+    dtype = _dtype(net, state)
     x = standardize(xp, batch.take(data["x"]), data, "x", dtype)
     y = standardize(xp, batch.take(data["y"]), data, "y", dtype)
-    if y.shape[1] != net.sizes[-1]:  # class codes
-        y = xp.astype(y == xp.arange(net.sizes[-1], dtype=dtype, device=y.device), dtype)
+    y = net.loss.spread(xp, y, net.sizes[-1], data)
     return x, y, batch.take(data["weight"]) if "weight" in data else None
 
 
 def _total_loss(
     xp: Namespace, net: Architecture, data: Arrays, z: Array, y: Array, weight: Array | None
 ) -> Array:
-    losses = OUTPUTS[net.output].loss(xp, z, y)
+    losses = net.loss.loss(xp, z, y, data)
     if weight is not None:
         losses = losses * weight
     by_output = xp.sum(xp.astype(losses, xp.float64, copy=False), axis=0, keepdims=True)
@@ -200,31 +213,49 @@ def _differentiate(
     data: Arrays,
     batch: Batch,
     share: Array,
-    dropout: Callable[[int, Array], Array] | None = None,
-) -> tuple[Array, Layers]:
+    noise: Noise | None = None,
+    frozen: int = 0,
+) -> tuple[Array, dict[str, Array]]:
     """Return the batch's summed loss, and the gradient of that sum times `share`."""
-    layers, activation = net.layers(state), ACTIVATIONS[net.activation]
-    x, y, weight = _examples(xp, net, data, batch, state["w0"].dtype)
-    hidden, z = forward(xp, layers, activation, x, dropout)
+    x, y, weight = _examples(xp, net, state, data, batch)
+    z, tape = passes.forward(xp, net.stack, state, x, noise)
     loss = _total_loss(xp, net, data, z, y, weight)
-    delta = (OUTPUTS[net.output].value(xp, z) - y) * (share if weight is None else share * weight)
-    return loss, backward(xp, layers, activation, x, hidden, delta)
+    delta = net.loss.slope(xp, z, y, data) * (share if weight is None else share * weight)
+    return loss, passes.gradients(xp, tape[net.learners[frozen] :], delta)
 
 
-def penalise(
-    xp: Namespace, layers: Layers, loss: Array, gradients: Layers, l2: float, rows: int
-) -> tuple[Array, Layers]:
-    """Add `l2 / 2` times the squared weights, biases aside, to a batch's summed loss."""
-    penalised = []
-    for (W, _), (dW, db) in zip(layers, gradients, strict=True):
-        penalised.append((dW + (l2 / rows) * W, db))
-        loss = loss + (0.5 * l2) * _sum(xp, W * W)
+def _penalised(
+    xp: Namespace,
+    net: Architecture,
+    state: Arrays,
+    loss: Array,
+    gradients: Arrays,
+    l2: float,
+    rows: int,
+) -> tuple[Array, dict[str, Array]]:
+    """A batch's summed loss and its gradients, with the penalty on the parameters that decay."""
+    penalised = dict(gradients)
+    for name, g in gradients.items():
+        if net.parameters[name].decays:
+            loss, penalised[name] = penalty(xp, state[name], loss, g, l2, rows)
     return loss, penalised
 
 
-def _sum(xp: Namespace, array: Array) -> Array:
-    by_column = xp.astype(xp.sum(array, axis=0, keepdims=True), xp.float64, copy=False)
-    return xp.sum(by_column, axis=1, keepdims=True)
+def penalty(
+    xp: Namespace, W: Array, loss: Array, dW: Array, l2: float, rows: int
+) -> tuple[Array, Array]:
+    """Add `l2 / 2` times the squares of `W` to a batch's summed loss, and its share to `dW`."""
+    dW = dW + (l2 / rows) * W
+    return loss + (0.5 * l2) * total(xp, W * W), dW
+
+
+def penalise(
+    xp: Namespace, layers: Sequence, loss: Array, gradients: Sequence, l2: float, rows: int
+) -> tuple[Array, list[tuple[Array, Array]]]:
+    """`penalty` for a list of one `(W, b)`."""
+    [(W, _)], [(dW, db)] = layers, gradients
+    loss, dW = penalty(xp, W, loss, dW, l2, rows)
+    return loss, [(dW, db)]
 
 
 def _epoch_key(scalars: Scalars, epoch: int) -> int:

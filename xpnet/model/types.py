@@ -56,3 +56,14 @@ class Order(Protocol):
     def __call__(
         self, xp: Namespace, data: Arrays, scalars: Scalars, places: Array, rows: int, epoch: int, /
     ) -> Array: ...
+
+
+def cast(xp: Namespace, array: Array, dtype: object) -> Array:
+    """`array` in `dtype`, at no cost if it has that already."""
+    return array if array.dtype == dtype else xp.astype(array, dtype)
+
+
+def total(xp: Namespace, array: Array) -> Array:
+    """The sum of all of `array`, as a (1, 1) float64 array."""
+    by_column = xp.astype(xp.sum(array, axis=0, keepdims=True), xp.float64, copy=False)
+    return xp.sum(by_column, axis=1, keepdims=True)

@@ -1,43 +1,104 @@
-"""The optimisers' update rules, for one parameter `w` with gradient `g`.
+"""How gradients change the parameters: a chain of small rules.
 
-`s` holds the settings; a term whose setting is absent is left out. `t` counts steps from 1.
+First `clip` sees all gradients together. Then each parameter `w`, with its gradient `g` and the
+optimiser's `slots` for it, goes through a `Chain`, and last it pays its `toll`. `s` holds the
+settings, and a rule whose setting is absent does nothing. `t` counts steps from 1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
-from .types import Array, Namespace, Scalars
+from .types import Array, Arrays, Namespace, Scalars, total
+
+Slots: TypeAlias = Sequence[Array]
+Move: TypeAlias = tuple[Array, Array, Slots]
+"""`w`, `g` and `slots`, as a link leaves them."""
+
+CLIP_EPS = 1e-6
+"""Added to the gradients' norm, as PyTorch does."""
 
 
-def sgd(
-    xp: Namespace, w: Array, g: Array, slots: Sequence[Array], s: Scalars, t: int
-) -> list[Array]:
-    """Return the new `w`, then the new velocity if there is momentum.
+@dataclass(frozen=True)
+class Chain:
+    """Apply `links` in turn. The result is the new `w`, followed by the new slots."""
+
+    links: tuple[Callable[..., Move], ...]
+
+    def __call__(
+        self, xp: Namespace, w: Array, g: Array, slots: Slots, s: Scalars, t: int
+    ) -> list[Array]:
+        for link in self.links:
+            w, g, slots = link(xp, w, g, slots, s, t)
+        return [w, *slots]
+
+
+def clip(xp: Namespace, gradients: Arrays, s: Scalars) -> Arrays:
+    """Shorten the gradients, taken as one vector, to a length of `clip_norm` at most."""
+    if "clip_norm" not in s:
+        return gradients
+    first, *others = gradients.values()
+    squares = sum((total(xp, g * g) for g in others), total(xp, first * first))
+    factor = xp.minimum(s["clip_norm"] / (xp.sqrt(squares) + CLIP_EPS), 1.0)
+    factor = xp.astype(factor, first.dtype)
+    return {name: g * factor for name, g in gradients.items()}
+
+
+def own_settings(s: Scalars, name: str) -> Scalars:
+    """The settings of one parameter, say `w0`, if it has a `pace.w0`: a factor on the `rate`.
+
+    It may then also have its own `shrink.w0` and `toll.w0`. These are scalars and no part of a
+    layer, so that networks which differ only in them share their compiled code.
+    """
+    if f"pace.{name}" not in s:
+        return s
+    own = {key: s[f"{key}.{name}"] for key in ("shrink", "toll") if f"{key}.{name}" in s}
+    return {**s, **own, "rate": s["rate"] * s[f"pace.{name}"]}
+
+
+def decay(xp: Namespace, w: Array, g: Array, slots: Slots, s: Scalars, t: int) -> Move:
+    """Weight decay as a part of the gradient."""
+    return w, (g + s["weight_decay"] * w if "weight_decay" in s else g), slots
+
+
+def shrink(xp: Namespace, w: Array, g: Array, slots: Slots, s: Scalars, t: int) -> Move:
+    """Weight decay that goes round the optimiser, as in AdamW."""
+    return (w * (1 - s["rate"] * s["shrink"]) if "shrink" in s else w), g, slots
+
+
+def sgd(xp: Namespace, w: Array, g: Array, slots: Slots, s: Scalars, t: int) -> Move:
+    """A step down the gradient. If there is momentum, the one slot is the velocity.
 
     PyTorch applies the learning rate after the velocity (`rate`), scikit-learn before (`gain`).
     """
-    if "weight_decay" in s:
-        g = g + s["weight_decay"] * w
     if "momentum" not in s:
-        return [w - (s["rate"] * s["gain"]) * g]
+        return w - (s["rate"] * s["gain"]) * g, g, slots
     push = s["gain"] * g
     velocity = s["momentum"] * slots[0] + push
     direction = push + s["lookahead"] * velocity if "lookahead" in s else velocity
-    return [w - s["rate"] * direction, velocity]
+    return w - s["rate"] * direction, g, [velocity]
 
 
-def adam(
-    xp: Namespace, w: Array, g: Array, slots: Sequence[Array], s: Scalars, t: int
-) -> list[Array]:
-    """Return the new `w` and the two new moments (Kingma and Ba, 2015).
+def adam(xp: Namespace, w: Array, g: Array, slots: Slots, s: Scalars, t: int) -> Move:
+    """A step of Adam (Kingma and Ba, 2015). The slots are the two moments.
 
     PyTorch adds epsilon after the bias correction (`eps`), scikit-learn before (`raw_eps`).
     """
-    if "weight_decay" in s:
-        g = g + s["weight_decay"] * w
-    if "shrink" in s:
-        w = w * (1 - s["rate"] * s["shrink"])
     m = s["beta1"] * slots[0] + (1 - s["beta1"]) * g
     v = s["beta2"] * slots[1] + (1 - s["beta2"]) * (g * g)
     correction = (1 - s["beta2"] ** t) ** 0.5
     step_size = s["rate"] * correction / (1 - s["beta1"] ** t)
-    return [w - step_size * m / (xp.sqrt(v) + (s["eps"] * correction + s["raw_eps"])), m, v]
+    return w - step_size * m / (xp.sqrt(v) + (s["eps"] * correction + s["raw_eps"])), g, [m, v]
+
+
+def toll(xp: Namespace, w: Array, s: Scalars) -> Array:
+    """Lower `w` by `toll` times the rate, down to zero.
+
+    Adam moves a parameter by about its rate at most, so one that pays a toll stays above zero only
+    while its gradient keeps pointing the same way.
+    """
+    return xp.maximum(w - s["rate"] * s["toll"], 0.0) if "toll" in s else w
+
+
+SGD = Chain((decay, shrink, sgd))
+ADAM = Chain((decay, shrink, adam))
