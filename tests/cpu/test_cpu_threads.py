@@ -69,6 +69,26 @@ assert train(epochs=1, batch_size=64)
     subprocess.run([sys.executable, "-c", TRAIN + fork], check=True, timeout=120)
 
 
+@posix
+def test_a_child_forked_while_another_thread_imports_the_compiler_can_compile():
+    fork = """
+import os, signal, sys, threading, time
+inside = threading.Event()
+def linger(event, args):
+    if event == "import" and args[0] == "xpnet.engines.cpu.ir" and not inside.is_set():
+        inside.set()
+        time.sleep(0.3)
+sys.addaudithook(linger)
+threading.Thread(target=lambda: train(epochs=1)).start()
+assert inside.wait(60)
+if os.fork() == 0:
+    signal.alarm(30)
+    os._exit(0 if train(epochs=1) else 1)
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", TRAIN + fork], check=True, timeout=120)
+
+
 def test_a_fit_outlives_the_main_thread():
     background = """
 import threading

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import xpnet
-from xpnet import tables
+from xpnet import devices, tables
 from xpnet.devices import device_of, resolve, to_host
 from xpnet.sklearn import MLPClassifier, MLPRegressor
 from xpnet.tables import Table
@@ -24,7 +24,9 @@ SMALL = {"hidden_layer_sizes": 2, "max_iter": 2, "random_state": 0}
 
 
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, pd.DataFrame, np.int32])
-def test_a_host_table_goes_to_the_card_in_one_copy(machine, monkeypatch, form):
+@pytest.mark.parametrize("staged_bytes", [0, devices.STAGED_BYTES])
+def test_a_host_table_goes_to_the_card_in_one_copy(machine, monkeypatch, form, staged_bytes):
+    monkeypatch.setattr(devices, "STAGED_BYTES", staged_bytes)
     monkeypatch.setattr(tables, "BLOCK", 64)
     data, card = form(np.arange(3000.0).reshape(-1, 3)), resolve("cuda")
     machine.log.clear()
