@@ -4,16 +4,19 @@ import copy
 import decimal
 import pickle
 
-import dask.dataframe
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xpnet
 from xpnet import tables
 from xpnet.devices import resolve, to_host
+
+try:
+    import polars as pl
+except ImportError:  # only its own cases are left out
+    pl = None
 
 RNG = np.random.default_rng(0)
 X = np.column_stack([RNG.integers(0, 100, (70, 2)), RNG.integers(0, 2, 70)]).astype(float)
@@ -73,9 +76,6 @@ FRAMES = {
     "pandas objects": pandas_frame("object", "category", "Sparse[int]"),
     "pandas with an index": FRAME.set_axis(RNG.permutation(70)),
     "pandas rows": [row for _, row in FRAME.iterrows()],
-    "polars": polars_frame(pl.Float64, pl.Float64, pl.Float64),
-    "polars mixed": polars_frame(pl.Int64, pl.Float32, pl.Boolean),
-    "polars unusual": polars_frame(pl.UInt64, pl.Decimal(9, 2), pl.Int128),
 }
 TARGETS = {
     "column": Y[:, None],
@@ -85,9 +85,17 @@ TARGETS = {
     "pandas nullable": pd.Series(Y, dtype="boolean"),
     "pandas categories": pd.Series(Y, dtype="category"),
     "pandas frame": pd.DataFrame({"y": Y}),
-    "polars series": pl.Series(Y > 0),
-    "polars frame": pl.DataFrame({"y": Y}),
 }
+if pl:
+    FRAMES |= {
+        "polars": polars_frame(pl.Float64, pl.Float64, pl.Float64),
+        "polars mixed": polars_frame(pl.Int64, pl.Float32, pl.Boolean),
+        "polars unusual": polars_frame(pl.UInt64, pl.Decimal(9, 2), pl.Int128),
+    }
+    TARGETS |= {
+        "polars series": pl.Series(Y > 0),
+        "polars frame": pl.DataFrame({"y": Y}),
+    }
 
 
 def results(backend, X, y):
@@ -128,9 +136,10 @@ def test_any_target_gives_the_clean_result(targets):
     assert_clean(("cpu", "compiled"), X, targets)
 
 
-def test_boolean_inputs_give_the_clean_result(backend):
-    for flags in X > 50, pd.DataFrame(X > 50), pl.DataFrame(X > 50):
-        assert_array_equal(results(backend, flags, Y), results(backend, 1.0 * (X > 50), Y))
+@pytest.mark.parametrize("library", ["numpy", "pandas", "polars"])
+def test_boolean_inputs_give_the_clean_result(backend, library):
+    flags = X > 50 if library == "numpy" else pytest.importorskip(library).DataFrame(X > 50)
+    assert_array_equal(results(backend, flags, Y), results(backend, 1.0 * (X > 50), Y))
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -172,9 +181,9 @@ SHUFFLED = FRAME[["owner", "age", "income"]]
 REORDERED = {
     "pandas": lambda: SHUFFLED,
     "pandas rows": lambda: [row for _, row in SHUFFLED.iterrows()],
-    "polars": lambda: pl.DataFrame(SHUFFLED.to_dict("list")),
+    "polars": lambda: pytest.importorskip("polars").DataFrame(SHUFFLED.to_dict("list")),
     "arrow": lambda: pytest.importorskip("pyarrow").table(SHUFFLED.to_dict("list")),
-    "dask": lambda: dask.dataframe.from_pandas(SHUFFLED, npartitions=2),
+    "dask": lambda: pytest.importorskip("dask.dataframe").from_pandas(SHUFFLED, npartitions=2),
 }
 
 
@@ -246,7 +255,7 @@ def assert_refused(net, call, cause, error=(ValueError, TypeError)):
 
 GAP = pd.DataFrame(spoiled(X, np.nan), columns=NAMES)
 MASKED = np.ma.masked_equal(spoiled(X, -999), -999)
-POLARS, DAY = FRAMES["polars"], np.datetime64("2024-01-01")
+DAY = np.datetime64("2024-01-01")
 BAD_INPUTS = {
     "NaN": (spoiled(X, np.nan), r"missing value \(NaN\) at row 5, column 1"),
     "infinity": (spoiled(X, -np.inf), "infinity at row 5, column 1"),
@@ -255,8 +264,6 @@ BAD_INPUTS = {
     "pandas NA": (GAP.astype("Int64"), "missing value .* row 5, column 'income'"),
     "pandas NA as an object": (GAP.astype("Int64").astype(object), "'income' .* missing"),
     "pandas missing category": (GAP.astype("category"), "'income' .* missing"),
-    "polars null": (pl.DataFrame(GAP.to_dict("list")).fill_nan(None), "missing .* 'income'"),
-    "polars null flag": (pl.DataFrame(dict.fromkeys(NAMES, [True, None] * 35)), "missing .* row 1"),
     "masked": (MASKED, r"masked value at \(5, 1\)"),
     "masked rows": (list(MASKED), r"masked value at \(5, 1\)"),
     "complex": (X + 0j, "complex"),
@@ -266,27 +273,36 @@ BAD_INPUTS = {
     "text inside": (spoiled(X, "12", object), "text, such as '12'"),
     "text column": (FRAME.astype({"age": str}), "column 'age' .* text"),
     "text categories": (FRAME.assign(age=pd.Categorical(["7"] * 70)), "column 'age' .* text"),
-    "polars text": (POLARS.cast({"age": pl.String}), "column 'age' .* text"),
     "a path": ("data.csv", "text"),
     "dates": (FRAME.assign(age=DAY), "column 'age' .* dates"),
     "a date inside": (spoiled(X, DAY, object), "dates"),
-    "polars dates": (polars_frame(pl.Date, pl.Int8, pl.Int8), "column 'age' .* dates"),
-    "polars arrays": (POLARS.with_columns(age=pl.Series(X)), "column 'age' .* several values"),
-    "polars lists": (POLARS.with_columns(age=pl.Series(X.tolist())), "'age' .* not a number"),
-    "a lazy frame": (POLARS.lazy(), "X must be an array, .* not LazyFrame"),
     "a dict": (FRAME.to_dict("list"), "X must be an array, .* not dict"),
     "a generator": (iter(X.tolist()), "X must be an array, .* not list_iterator"),
     "None": (None, "X must be an array, .* not None"),
     "no rows": (X[:0], "empty"),
     "empty list": ([], "empty"),
     "empty frame": (FRAME[:0], "empty"),
-    "empty polars frame": (pl.DataFrame(), "empty"),
     "ragged": ([[1, 2, 3], [4, 5]], "differ in length"),
     "one flat row": ([1, 2, 3], r"pass \[row\]"),
     "three axes": (X[None], r"shape \(1, 70, 3\)"),
     "too few columns": (X[:, :2], "2 columns, but the network has 3 inputs"),
     "too large": (spoiled(X, 1e100), r"1e\+100 at row 5, column 1, too large for float32"),
 }
+if pl:
+    POLARS = FRAMES["polars"]
+    BAD_INPUTS |= {
+        "polars null": (pl.DataFrame(GAP.to_dict("list")).fill_nan(None), "missing .* 'income'"),
+        "polars null flag": (
+            pl.DataFrame(dict.fromkeys(NAMES, [True, None] * 35)),
+            "missing .* row 1",
+        ),
+        "polars text": (POLARS.cast({"age": pl.String}), "column 'age' .* text"),
+        "polars dates": (polars_frame(pl.Date, pl.Int8, pl.Int8), "column 'age' .* dates"),
+        "polars arrays": (POLARS.with_columns(age=pl.Series(X)), "column 'age' .* several values"),
+        "polars lists": (POLARS.with_columns(age=pl.Series(X.tolist())), "'age' .* not a number"),
+        "a lazy frame": (POLARS.lazy(), "X must be an array, .* not LazyFrame"),
+        "empty polars frame": (pl.DataFrame(), "empty"),
+    }
 
 
 @pytest.mark.parametrize(("bad", "cause"), BAD_INPUTS.values(), ids=BAD_INPUTS)

@@ -7,13 +7,14 @@ from decimal import Decimal
 import array_api_strict
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
 import xpnet
 from xpnet.sklearn import MLPClassifier, MLPRegressor
 from xpnet.sklearn.checks import host_values
+
+pl = pytest.importorskip("polars")
 
 pa = pytest.importorskip("pyarrow")
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

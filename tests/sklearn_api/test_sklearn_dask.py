@@ -4,16 +4,17 @@ import os
 import re
 from pathlib import Path
 
-import dask.dataframe as dd
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_wine
 
 from xpnet.sklearn import MLPRegressor
+
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -21,14 +22,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None}
-    cluster = LocalCluster(
+    cluster = distributed.LocalCluster(
         n_workers=2,
         threads_per_worker=1,
         processes=True,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         **options,
     )
-    with cluster, Client(cluster) as client:
+    with cluster, distributed.Client(cluster) as client:
         assert os.getpid() not in client.run(os.getpid).values()
         yield client
 
@@ -44,7 +45,7 @@ def page():
 
 def test_a_search_runs_on_the_workers(client, page, monkeypatch):
     X, y = load_wine(return_X_y=True)
-    with get_task_stream(client) as stream:
+    with distributed.get_task_stream(client) as stream:
         there = page["search"](X, y)
     assert len({task["worker"] for task in stream.data}) == 2
     monkeypatch.setattr(

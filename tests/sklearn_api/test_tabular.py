@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
@@ -102,6 +101,7 @@ def test_polars_single_rows_and_pickles_predict_the_same(classifier):
     X, _ = orders(50, 2)
     X.loc[3, ["shop", "price", "placed"]] = "a new shop", None, None
     expected = classifier.predict_proba(X)
+    pl = pytest.importorskip("polars")
     other = pl.DataFrame({name: [None if pd.isna(v) else v for v in X[name]] for name in X})
     assert_array_equal(classifier.predict_proba(other), expected)
     assert_allclose(classifier.predict_proba(X[3:4]), expected[3:4], rtol=1e-6)

@@ -7,7 +7,6 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -15,6 +14,8 @@ from sklearn.preprocessing import RobustScaler
 
 from xpnet.sklearn.tabular.features import ONE_HOT, Encoder, Number
 from xpnet.sklearn.tabular.reading.sources import split
+
+pl = pytest.importorskip("polars")
 
 
 def learn(X, targets=None):

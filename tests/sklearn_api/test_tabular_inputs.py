@@ -2,13 +2,14 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpnet.sklearn import TabularClassifier, TabularRegressor
 from xpnet.sklearn.tabular.targets import wild
+
+pl = pytest.importorskip("polars")
+pa = pytest.importorskip("pyarrow")
 
 SMALL = {"n_members": 1, "hidden_layer_sizes": 16, "epochs": 6, "random_state": 0}
 RNG = np.random.default_rng(0)

@@ -6,8 +6,6 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pytest
 from babel.dates import format_date
 from babel.numbers import format_currency, format_decimal
@@ -18,6 +16,9 @@ from xpnet.sklearn.tabular.features import Encoder
 from xpnet.sklearn.tabular.parsing import Reading
 from xpnet.sklearn.tabular.reading import dates
 from xpnet.sklearn.tabular.reading.sources import open_table, split
+
+pl = pytest.importorskip("polars")
+pa = pytest.importorskip("pyarrow")
 
 MINUS = "\N{MINUS SIGN}"
 RNG = np.random.default_rng(0)
