@@ -69,7 +69,8 @@ class Suite(Command):
 def steps(out):
     """Time that one step does not use goes to the next."""
     probe = "import xpnet.devices as devices; print(devices.resolve('cuda'))"
-    files = [f"benchmarks/test_{name}.py" for name in ("peers", "fit", "many", "scaling")]
+    names = "peers", "cold", "tabular_on_a_card", "many", "forward", "fit", "scaling"
+    files = [f"benchmarks/test_{name}.py" for name in names]
     races = [*files, "-k", "cuda", "--rounds=3", "--save", f"--results={out}"]
     slow = "--ignore=tests/test_examples.py"  # tens of thousands of eager steps
     peers = (

@@ -25,16 +25,16 @@ class Row:
 
 @dataclass(frozen=True)
 class Target:
-    """The least ratio allowed in any row, and in their geometric mean, over `only` some cases."""
+    """The least ratio allowed in any row, and in their geometric mean, over `only` some rows."""
 
     each: float
     mean: float | None = None
     label: str = "All rows"
-    only: Callable[[str], bool] = lambda case: True
+    only: Callable[[Row], bool] = lambda row: True
 
     def judge(self, rows):
         """Whether the target is met, and a sentence that says so."""
-        ratios = [row.ratio for row in rows if self.only(row.case)]
+        ratios = [row.ratio for row in rows if self.only(row)]
         found = [("lowest ratio", min(ratios), self.each)]
         if self.mean is not None:
             found.insert(0, ("geometric mean", geometric_mean(ratios), self.mean))
@@ -58,7 +58,7 @@ class Table:
         return list(dict.fromkeys(name for row in self.rows for name in row.references))
 
     def verdicts(self):
-        tried = [t for t in self.targets if any(t.only(row.case) for row in self.rows)]
+        tried = [t for t in self.targets if any(t.only(row) for row in self.rows)]
         return [target.judge(self.rows) for target in tried]
 
     def __str__(self):

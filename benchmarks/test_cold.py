@@ -1,5 +1,6 @@
 """What a new process pays: importing, compiling, and a whole small job."""
 
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from benchmarks.scoring import Table, Target
+from xpnet.bench.timing import seconds
 from xpnet.bench.workloads import REFERENCE_WORKLOADS
 from xpnet.datasets import make_deliveries
 
@@ -16,6 +18,7 @@ SCRIPTS = Path(__file__).parent / "scripts"
 IMPORT = Table("Importing, after NumPy", "ms", 1e3, [Target(1)])
 COMPILE = Table("Compiling: a process's first fit less its second", "ms", 1e3, [Target(1)])
 PROCESS = Table("A whole process", "ms", 1e3, [Target(1)])
+DEMO = Table("A whole process on CUDA, with an empty kernel cache", "s", 1, [Target(1)])
 
 TIME_IMPORT = """
 import time, numpy
@@ -58,3 +61,11 @@ def test_process(race, tmp_path):
 
     rivals = {"NumPy script": running("train_with_numpy.py")}
     race(PROCESS, "13-16-1, 300 epochs of 1,600 rows", running("train_with_xpnet.py"), rivals)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_demo(record, device, tmp_path):
+    command = [sys.executable, "-m", "xpnet", "demo", "--device", "cuda"]
+    caches = {"CUPY_CACHE_DIR": str(tmp_path), "CUDA_CACHE_DISABLE": "1"}
+    cost = seconds(lambda: subprocess.check_output(command, env=os.environ | caches))
+    record(DEMO, "xpnet demo --device cuda", cost, {"limit": 5})

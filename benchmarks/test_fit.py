@@ -14,30 +14,31 @@ STEP = ("µs a step", 1e6)
 NARROW = {w.name for w in REFERENCE_WORKLOADS if max(w.sizes[1:]) <= 128}
 
 
-def narrow(case):
-    return case in NARROW
+def narrow(row):
+    return row.case in NARROW
 
 
-def wide(case):
-    return case not in NARROW
+def in_a_team(row):
+    return row.note.startswith("team")
 
 
+ON_CUDA = [
+    Target(1.75, mean=3, label="Held by a team", only=in_a_team),
+    Target(1, label="Larger", only=lambda row: not in_a_team(row)),
+]
 REFERENCE = {
     "cpu": Table(
         "fit: reference shapes",
         *STEP,
         [Target(1.25, mean=2.5), Target(1.5, mean=2, label="Up to 128 wide", only=narrow)],
     ),
-    "cuda": Table(
-        "fit on CUDA: reference shapes",
-        *STEP,
-        [
-            Target(2, label="Up to 128 wide", only=narrow),
-            Target(1, mean=1.5, label="Wider", only=wide),
-        ],
-    ),
+    "cuda": Table("fit on CUDA: reference shapes", *STEP, ON_CUDA),
 }
-RANDOM = Table("fit: random shapes", *STEP, [Target(1.25, mean=2.5)])
+RANDOM = {
+    "cpu": Table("fit: random shapes", *STEP, [Target(1.25, mean=2.5)]),
+    "cuda": Table("fit on CUDA: random shapes", *STEP, ON_CUDA),
+}
+LARGE = Table("fit on CUDA: large batches and networks", *STEP, ON_CUDA)
 CLIFFS = Table("fit: other activations, outputs, precisions and batches", *STEP, [Target(1.25)])
 SGEMM = Table("fit: share of NumPy's sgemm rate", *STEP, [Target(0.75)])
 EAGER = {
@@ -45,7 +46,7 @@ EAGER = {
     "cuda": Table(
         "fit on CUDA: against the eager engine",
         *STEP,
-        [Target(10, label="16 neurons", only=lambda case: case.startswith("13-16-1/"))],
+        [Target(10, label="16 neurons", only=lambda row: row.case.startswith("13-16-1/"))],
     ),
 }
 
@@ -78,9 +79,25 @@ def test_reference(race_peers, kind, workload):
     race_peers(REFERENCE[kind], workload, FLOPS[kind])
 
 
-def test_random(race_peers, workload, pytestconfig):
-    RANDOM.title = f"fit: random shapes, seed {pytestconfig.option.seed}"
-    race_peers(RANDOM, workload, 3e9, rounds=3)
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_random(race_peers, kind, workload, pytestconfig):
+    table = RANDOM[kind]
+    table.title = f"{table.title.partition(',')[0]}, seed {pytestconfig.option.seed}"
+    race_peers(table, workload, 3e9 if kind == "cpu" else FLOPS[kind], rounds=3)
+
+
+@each(
+    [
+        Workload((13, 128, 1), 1024),
+        Workload((13, 4096, 1), 1024),
+        Workload((20, 64, 64, 1), 8192, "adam"),
+        Workload((54, 512, 512, 7), 4096, "adam"),
+        Workload((128, 1024, 1024, 1024, 1), 2048, "adam"),
+    ]
+)
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_large(race_peers, kind, workload):
+    race_peers(LARGE, workload, FLOPS[kind], rounds=3)
 
 
 MIDDLING = Workload((32, 64, 64, 1), 128, "adam")

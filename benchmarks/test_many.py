@@ -10,6 +10,7 @@ from xpnet.bench.workloads import Workload
 
 SMALL = Workload((13, 16, 1), 64, rows=1600)
 MIDDLING = Workload((32, 64, 64, 1), 128, "adam", rows=2048)
+LARGE = Workload((100, 128, 128, 1), 128, "adam", rows=2048)
 STEP = ("µs a step of all the networks", 1e6)
 VMAP = {
     "cpu": Table("fit_many", *STEP, [Target(2)]),
@@ -20,7 +21,7 @@ ALONE = Table("fit_many on CUDA: against one network", *STEP, [Target(0.1)])
 
 @pytest.mark.parametrize(
     ("workload", "count", "epochs"),
-    [(SMALL, 8, 100), (SMALL, 64, 50), (SMALL, 1024, 10), (MIDDLING, 16, 10)],
+    [(SMALL, 8, 100), (SMALL, 64, 50), (SMALL, 1024, 10), (MIDDLING, 16, 10), (LARGE, 6, 10)],
     ids=lambda value: getattr(value, "shape", None),
 )
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)

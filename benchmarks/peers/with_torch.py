@@ -99,7 +99,12 @@ def trainer(workload, weights, device):
     return train
 
 
+def probabilities(workload, weights, device):
+    """A module from a tensor of inputs to one of probabilities."""
+    model = build(workload, weights, device).requires_grad_(False)
+    return model.append(nn.Sigmoid() if workload.sizes[-1] == 1 else nn.Softmax(dim=1))
+
+
 def predictor(workload, weights):
-    model = build(workload, weights, "cpu").requires_grad_(False)
-    model.append(nn.Sigmoid() if workload.sizes[-1] == 1 else nn.Softmax(dim=1))
+    model = probabilities(workload, weights, "cpu")
     return in_chunks(lambda X: model(torch.from_numpy(X)).numpy())
