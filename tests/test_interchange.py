@@ -52,3 +52,56 @@ def test_from_scikit_learn():
     mlp = MLPClassifier((8, 4), random_state=0).partial_fit(X, Y, classes=[0, 1])
     net = run("From scikit-learn", mlp=mlp)["net"]
     assert_allclose(net.forward(X), mlp.predict_proba(X)[:, 1:], atol=1e-5)
+
+
+def torch_model(*modules):
+    """A float64 model whose parameters and running statistics are far from their defaults."""
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(*modules).double()
+    for parameter in model.parameters():
+        parameter.data.normal_()
+    model(torch.tensor(X))
+    return model.eval()
+
+
+def test_from_torch_copies_every_module_that_has_a_layer():
+    torch = pytest.importorskip("torch")
+    nn = torch.nn
+    curves = nn.GELU("tanh"), nn.ELU(), nn.LeakyReLU(), nn.Softplus(), nn.SiLU(), nn.Sigmoid()
+    model = torch_model(
+        nn.Flatten(),
+        nn.Sequential(nn.Linear(13, 8, bias=False), nn.BatchNorm1d(8), nn.Tanh()),
+        *(part for curve in curves for part in (nn.Linear(8, 8), nn.LayerNorm(8, eps=0.1), curve)),
+        nn.LayerNorm(8, elementwise_affine=False),
+        nn.Dropout(0.3),
+        nn.Linear(8, 3),
+        nn.BatchNorm1d(3, affine=False),
+        nn.Softmax(dim=1),
+    )
+    net = xpnet.Network.from_torch(model, output="softmax", dtype="float64")
+    expected = model(torch.tensor(X)).detach().numpy()
+    assert expected.std(axis=0).min() > 1e-3
+    assert_allclose(net.forward(X, engine="eager"), expected, atol=1e-9)
+    assert "Dropout(rate=0.3)" in repr(net)
+
+
+def test_from_torch_refuses_the_rest_by_name():
+    nn = pytest.importorskip("torch").nn
+
+    class Doubled(nn.ReLU):
+        def forward(self, x):
+            return 2 * x
+
+    for modules, cause in (
+        ([nn.Mish()], "no layer for Mish"),
+        ([Doubled()], "no layer for Doubled"),
+        ([nn.GELU()], "GELU.*tanh"),
+        ([nn.LeakyReLU(0.2)], r"LeakyReLU.*0\.01"),
+        ([nn.BatchNorm1d(4)], r"model\.eval\(\)"),
+        ([nn.ReLU(), nn.BatchNorm1d(4).eval()], "right after a Linear"),
+        ([nn.Softmax(dim=0)], "across the columns"),
+        ([nn.Linear(5, 2)], "do not fit together"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            xpnet.Network.from_torch(nn.Sequential(nn.Linear(13, 4), *modules), output="softmax")

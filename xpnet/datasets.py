@@ -42,6 +42,13 @@ def make_deliveries(n_rows: int = 2000, *, seed: int | None = 0) -> tuple[np.nda
         Unscaled columns, named by `DELIVERY_COLUMNS`. The four zones are one-hot.
     y : ndarray of int64, shape (n_rows,)
         1 where the delivery was delayed, otherwise 0.
+
+    Examples
+    --------
+    >>> from xpnet.datasets import make_deliveries
+    >>> X, y = make_deliveries(100)
+    >>> X.shape, y.shape
+    ((100, 13), (100,))
     """
     if operator.index(n_rows) < 1:
         raise ValueError(f"n_rows must be at least 1, got {n_rows}")

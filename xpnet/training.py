@@ -10,7 +10,7 @@ import numpy as np
 from . import engines
 from .checkpoint import Checkpoint
 from .engines.eager import EagerEngine
-from .engines.jobs import Engine, Feed, Job, Outcome, Sweep, signature
+from .engines.jobs import Engine, Feed, Group, Job, Outcome, Sweep, signature
 from .errors import DivergenceError, check_choice, check_count, check_flag, check_number
 from .history import History
 from .inputs import Examples, check_range
@@ -255,12 +255,14 @@ def train(trainers: Sequence[Trainer]) -> None:
         for trainer in trainers:
             trainer.hurry()
     with _progress(trainers) as show:
-        for sweeps, group in _groups(trainers):
-            while group := [trainer for trainer in group if trainer.epochs_left]:
-                outcomes = engine.run(sweeps, [trainer.job() for trainer in group])
+        groups = _groups(trainers)
+        while groups := _unfinished(groups):
+            work = [Group(sweeps, [trainer.job() for trainer in group]) for sweeps, group in groups]
+            for (_, group), outcomes in zip(groups, engine.run_groups(work), strict=True):
                 for trainer, outcome in zip(group, outcomes, strict=True):
                     trainer.accept(outcome)
-                show()
+            del work  # it may hold the only reference to data that the next round replaces
+            show()
     for trainer in trainers:
         trainer.finished = True
         if chosen := trainer.rule.choice(trainer):
@@ -268,7 +270,10 @@ def train(trainers: Sequence[Trainer]) -> None:
             trainer.on_progress(trainer)
 
 
-def _groups(trainers: Sequence[Trainer]) -> list[tuple[tuple[Sweep, ...], list[Trainer]]]:
+_Groups = list[tuple[tuple[Sweep, ...], list[Trainer]]]
+
+
+def _groups(trainers: Sequence[Trainer]) -> _Groups:
     """The trainers that can share generated code, with their sweeps."""
     if len(trainers) == 1:
         return [(trainers[0].sweeps(), list(trainers))]
@@ -276,6 +281,11 @@ def _groups(trainers: Sequence[Trainer]) -> list[tuple[tuple[Sweep, ...], list[T
     for trainer in trainers:
         groups.setdefault((trainer.sweeps(), signature(trainer.job())), []).append(trainer)
     return [(sweeps, group) for (sweeps, _), group in groups.items()]
+
+
+def _unfinished(groups: _Groups) -> _Groups:
+    left = ((sweeps, [t for t in group if t.epochs_left]) for sweeps, group in groups)
+    return [(sweeps, group) for sweeps, group in left if group]
 
 
 def _visit(examples: Examples, shuffle: bool) -> Visit | None:

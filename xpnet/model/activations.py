@@ -74,6 +74,14 @@ ACTIVATIONS = {
         value=lambda xp, z: xp.maximum(z, LEAK * z),
         slope=lambda xp, z, a: LEAK + (1 - LEAK) * xp.astype(a > 0, a.dtype),
     ),
+    "elu": Curve(
+        value=lambda xp, z: xp.where(z > 0, z, xp.expm1(xp.minimum(z, 0.0))),
+        slope=lambda xp, z, a: xp.minimum(a + 1, 1.0),
+    ),
+    "sine": Curve(
+        value=lambda xp, z: xp.sin(z),
+        slope=lambda xp, z, a: xp.cos(z),
+    ),
     "softplus": Curve(
         value=lambda xp, z: xp.where(z > STRAIGHT, z, softplus(xp, z)),
         slope=lambda xp, z, a: xp.where(z > STRAIGHT, 1.0, sigmoid(xp, z)),

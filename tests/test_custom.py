@@ -1,0 +1,174 @@
+"""Users' own activations, losses and schedules: their checks, and files that name them."""
+
+import copy
+import math
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import xpnet
+from xpnet import Network, records
+from xpnet.layers import Activation, Dense
+from xpnet.losses import Loss
+
+X = np.random.default_rng(0).normal(size=(30, 3))
+Y = X[:, :2] ** 2
+
+
+def cube(xp, z):
+    return z + z**3 / 9
+
+
+def cube_slope(xp, z, a):
+    return 1 + z**2 / 3
+
+
+def sine(frequency):
+    return Activation(
+        value=lambda xp, z: xp.sin(frequency * z),
+        slope=lambda xp, z, a: frequency * xp.cos(frequency * z),
+    )
+
+
+QUARTIC = Loss(value=lambda xp, z, y: (z - y) ** 4, slope=lambda xp, z, y: 4 * (z - y) ** 3)
+
+
+def overwrite(xp, z):
+    z *= 2
+    return z
+
+
+@pytest.mark.parametrize(
+    ("value", "slope", "cause"),
+    [
+        (cube, lambda xp, z, a: 1.001 + z**2 / 3, "slope of the activation 'cube' is not"),
+        (lambda xp, z: xp.tanh(z), lambda xp, z, a: 1 - z * z, "not the derivative"),
+        (lambda xp, z: xp.clip(z, 0, 6), lambda xp, z, a: z > 0, "not the derivative"),
+        (lambda xp, z: xp.abs(z), lambda xp, z, a: xp.sqrt(z) / xp.sqrt(z), "it gives nan"),
+        (lambda xp, z: z - xp.mean(z, axis=1, keepdims=True), lambda xp, z, a: 1, "derivative"),
+        (lambda xp, z: xp.sum(z, axis=1, keepdims=True), lambda xp, z, a: 1, "the shape of z"),
+        (lambda xp, z: xp.sort(z), lambda xp, z, a: 1, r"cannot be compiled.*sort"),
+        (lambda xp, z: z, lambda xp, z, a: xp.erf(z), r"cannot be compiled.*erf"),
+        (lambda xp, z: z if z > 0 else 0 * z, lambda xp, z, a: 1, "cannot be compiled"),
+        (lambda xp, z: math.exp(z), lambda xp, z, a: a, "cannot be compiled"),
+        (lambda z: z, lambda z: 1, "cannot be compiled.*argument"),
+        (overwrite, lambda xp, z, a: 2, "read-only|in place"),
+    ],
+)
+def test_a_bad_activation_is_refused_when_the_network_is_made(value, slope, cause):
+    activation = Activation(value=value, slope=slope)
+    with pytest.raises(ValueError, match=cause):
+        Network((3, 4, 1), activation=activation)
+    with pytest.raises(ValueError, match=cause):
+        Network.from_layers(3, [xpnet.layers.Residual([activation]), Dense(1)])
+
+
+@pytest.mark.parametrize(
+    ("value", "slope"),
+    [
+        (lambda xp, z: xp.clip(z, 0, 6), lambda xp, z, a: (z > 0) & (z < 6)),
+        (lambda xp, z: np.sqrt(2) * z, lambda xp, z, a: np.sqrt(2)),
+        (lambda xp, z: xp.exp(-(z**2)), lambda xp, z, a: -2 * z * a),
+    ],
+)
+def test_ordinary_formulas_train_alike_on_both_engines_and_keep_the_dtype(value, slope):
+    results = []
+    for engine in "eager", "compiled":
+        activation = Activation(value=value, slope=slope)
+        net = Network((3, 4, 2), activation=activation, output=QUARTIC, seed=0)
+        net.fit(X, Y, epochs=3, engine=engine)
+        results.append(copy.deepcopy(net).forward(X, engine=engine))
+        assert results[-1].dtype == np.float32
+    assert_allclose(*results, atol=1e-5)
+
+
+def test_a_wrong_slope_of_a_loss_is_refused_before_training(device):
+    halved = Loss("mine", value=lambda xp, z, y: (z - y) ** 2, slope=lambda xp, z, y: z - y)
+    net = Network((3, 2), output=halved, device=device)
+    for call in net.fit, net.gradients:
+        for targets in Y, 1e5 * Y:
+            with pytest.raises(ValueError, match="slope of the loss 'mine' is not the derivative"):
+                call(X, targets)
+    assert net._checkpoint.blank
+
+
+def test_a_loss_need_only_be_right_for_its_targets():
+    """This slope holds only where a row of `y` adds up to 1."""
+
+    def log_chances(xp, z):
+        return z - xp.log(xp.sum(xp.exp(z), axis=1, keepdims=True))
+
+    entropy = Loss(
+        value=lambda xp, z, y: -xp.sum(y * log_chances(xp, z), axis=1, keepdims=True),
+        slope=lambda xp, z, y: xp.exp(log_chances(xp, z)) - y,
+    )
+    labels = np.eye(3)[X.argmax(axis=1)]
+    curves = [
+        Network((3, 3), output=output, seed=0).fit(X, labels, epochs=3).train_loss
+        for output in (entropy, "softmax")
+    ]
+    assert_allclose(*curves, rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1e-9, 1e9])
+def test_a_right_slope_passes_at_targets_of_any_size(size):
+    assert Network((3, 2), output=QUARTIC, dtype="float64").loss(X, size * Y) > 0
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (lambda xp, z, y: xp.mean((z - y) ** 2), "a row for each row"),
+        (lambda xp, z, y: xp.linalg.norm(z - y), r"cannot be compiled.*linalg"),
+    ],
+)
+def test_a_bad_loss_is_refused_when_the_network_is_made(value, cause):
+    with pytest.raises(ValueError, match=cause):
+        Network((3, 2), output=Loss(value=value, slope=lambda xp, z, y: z - y))
+
+
+def test_a_file_names_what_it_needs_and_resumes_with_it(tmp_path):
+    slow, fast, schedule = sine(1), sine(2), lambda epoch: 0.9**epoch
+    stack = [Dense(4), slow, Dense(4), fast, Dense(4), slow, Dense(2)]
+    net = Network.from_layers(3, stack, output=QUARTIC, seed=0)
+    net.fit(X, Y, epochs=2, optimizer=xpnet.Adam(0.01, schedule=schedule))
+    net.save(path := tmp_path / "net")
+    custom = {"activation": sine(1), "activation 2": fast, "loss": QUARTIC, "schedule": schedule}
+
+    with pytest.raises(ValueError, match=r"custom=\{'activation 2': \.\.\., 'schedule': \.\.\.\}"):
+        xpnet.load(path, custom={"activation": slow, "loss": QUARTIC})
+    with pytest.raises(ValueError, match="does not compute what the saved activation"):
+        xpnet.load(path, custom=custom | {"activation": fast})
+    with pytest.raises(ValueError, match=r"must be a layers\.Activation"):
+        xpnet.load(path, custom=custom | {"activation": cube})
+    back = xpnet.load(path, custom=custom)
+    for each in net, back:
+        each.fit(X, Y, epochs=2)
+    assert_array_equal(back.forward(X), net.forward(X))
+
+
+def test_a_pickle_keeps_functions_that_have_names():
+    net = Network((3, 4, 1), activation=Activation(value=cube, slope=cube_slope), seed=0)
+    assert_array_equal(pickle.loads(pickle.dumps(net)).forward(X), net.forward(X))
+    assert list(records.pack(net._checkpoint)["custom"]) == ["cube"]
+
+
+def test_a_subclass_of_a_schedule_is_not_saved_as_its_parent(tmp_path):
+    class Constant(xpnet.StepDecay):
+        def __call__(self, epoch):
+            return 1.0
+
+    net = Network((3, 2), output="linear")
+    net.fit(X, Y, epochs=1, optimizer=xpnet.SGD(schedule=Constant(0.5)))
+    net.save(tmp_path / "net")
+    with pytest.raises(ValueError, match="'Constant'"):
+        xpnet.load(tmp_path / "net")
+
+
+@pytest.mark.parametrize("factor", [-1, math.nan, None, "1"])
+def test_a_schedule_must_give_a_factor(factor):
+    optimizer = xpnet.SGD(schedule=lambda epoch: factor)
+    with pytest.raises((TypeError, ValueError), match="schedule's factor for epoch 0"):
+        Network((3, 2), output="linear").fit(X, Y, optimizer=optimizer)
