@@ -16,7 +16,7 @@ from .inputs import Examples, check_range, read_inputs
 from .model.steps import Differentiate, InputGradients, Predict, Score, flatten
 from .model.types import Array, Arrays, Step
 from .scaling import raw_weights
-from .tables import Table, is_plain
+from .tables import Table, is_plain, plain_test
 from .training import SMALL_WORK, constants
 
 OUTPUT_BLOCK = 2**20
@@ -32,13 +32,13 @@ class Predictor:
         """`data` holds any rows that `step` reads beside the scaling."""
         self.checkpoint = checkpoint
         self._gives_amounts = checkpoint.net.loss.takes in ("amounts", "counts")
-        self._plain_width = checkpoint.net.sizes[0] if checkpoint.device == CPU else None
+        self._is_plain, self._inputs = plain_test(checkpoint.device), checkpoint.net.sizes[0]
         self._map = engines.select(engine, checkpoint.device).bind(
             step or Predict(checkpoint.net), checkpoint.parameters, {**checkpoint.scaling(), **data}
         )
 
     def forward(self, X: Any) -> Array:
-        if is_plain(X) and X.shape[1] == self._plain_width and len(X):
+        if self._is_plain(X) and X.shape[1] == self._inputs and len(X):
             output, total = self._map(X)
             if total == 0:
                 return output
@@ -68,10 +68,8 @@ class Predictor:
 
         def parts() -> Iterator[Array]:
             for start, block in table.blocks(device, width):
-                part = self._checked(table, block, start)
-                with device.active():
-                    part = origin.asarray(finish(part) if finish else part)
-                yield part
+                part = origin.asarray(self._checked(table, block, start))
+                yield finish(part) if finish else part  # on a card, that would compile kernels
 
         with origin.active():
             return origin.join_rows(parts(), rows)

@@ -5,7 +5,7 @@ a time, so it never needs more memory than its result.
 """
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -99,9 +99,7 @@ class Table:
         """Whether `matrix` would return the data itself."""
         if self._order is not None or self.origin != device:
             return False
-        if device.kind == "cuda":
-            return self._data.dtype in _FLOATS and self._data.flags.c_contiguous
-        return is_plain(self._data)
+        return plain_test(device)(self._data)
 
     def check_finite(self, matrix: Array, first_row: int = 0) -> None:
         """Raise if `matrix`, which holds these rows from `first_row` on, has NaN or infinity."""
@@ -158,6 +156,24 @@ def is_plain(data: object) -> bool:
         and (flags := data.flags).c_contiguous
         and flags.aligned
     )
+
+
+def plain_test(device: Device) -> Callable[[Any], bool]:
+    """What `is_plain` is for the host, for the arrays of `device`."""
+    if device.kind != "cuda":
+        return is_plain if device == CPU else lambda data: False
+    array_type, card = device.xp.ndarray, device.device
+
+    def is_plain_on_card(data: Any) -> bool:
+        return (
+            type(data) is array_type
+            and data.ndim == 2
+            and data.dtype in _FLOATS
+            and data.flags.c_contiguous
+            and data.data.device_id == card
+        )
+
+    return is_plain_on_card
 
 
 def find(matrix: Array, test: Any) -> tuple[int, int, float] | None:
