@@ -145,15 +145,17 @@ def _chunks(device: Device, array: Array, weight: Array | None) -> Iterator[tupl
             yield array[start:stop, ...], xp.astype(weight[start:stop, ...], xp.float64).mT / total
 
 
-def largest_sum(array: Array, scaler: Scaler) -> float:
-    """The largest size that the sum of a dense row's scaled values has.
+def largest_mix(array: Array, scaler: Scaler) -> float:
+    """Add up each dense row's scaled values, with fixed factors, and return the largest size.
 
-    One far value shows in it, and it costs a fraction of what `moments` do.
+    One far value shows in it, at a fraction of the cost of `moments`. The factors lie between 1
+    and 2 and alternate in sign, so that neither equal values cancel nor related columns add up.
     """
-    device = device_of(array)
+    device, places = device_of(array), np.arange(array.shape[1])
+    gain = (np.where(places % 2, -1, 1) * (1 + np.sin(places) ** 2) / scaler.scale).T
     with device.active(), np.errstate(all="ignore"):
-        xp, gain = device.xp, 1 / scaler.scale.T
-        origin, gain = (scaler.centre @ gain).item(), xp.astype(device.asarray(gain), array.dtype)
+        xp, origin = device.xp, (scaler.centre @ gain).item()
+        gain = xp.astype(device.asarray(gain), array.dtype)
         sums = (rows @ gain for rows, _ in _chunks(device, array, None))
         return max(float(xp.max(xp.abs(part - origin))) for part in sums)
 

@@ -12,7 +12,7 @@ from .devices import device_of, to_host
 from .model.outputs import QUANTITIES
 from .model.types import Array
 from .outliers import FEWEST, GAP, Bulk, find_bulk, sample_rows
-from .scaling import Moments, Scaler, largest_sum, moments, nonzero_share
+from .scaling import Moments, Scaler, largest_mix, moments, nonzero_share
 
 RARE = 0.25
 """The share of rows below which a column that is otherwise zero is scaled by its other values."""
@@ -26,10 +26,16 @@ REACH = {
 }
 """The largest scaled input that training bears, by the target and by whether Adam trains. A far
 row's squared error grows without bound, and only Adam's steps do not grow with the gradient."""
-OUT_OF_REACH = 10
-"""How many times beyond that a stray must be, for its row to be left out of training."""
+FAR = 100
+"""The deviations beyond which a stray input slows training enough for its row to be left out."""
+MOST_SHRINKING = 3
+"""How many times smaller than usual a column's bulk may be made, and still be learnt as well."""
 FEW_STRAYS, MOST_LEFT_OUT = 0.02, 0.1
 """The shares of the rows that may be left out: for one column's sake, and for all columns'."""
+ACCIDENTS, ACCIDENT_SHARE = 4, 0.004
+"""More stray inputs than this, in number or in share, will recur when the model is used."""
+OUT_OF_REACH = 10
+"""How many times beyond `REACH` even those are left out, since they cannot be learnt."""
 EVIDENCE = 4
 """The standard errors by which a relation between inputs and target must stand out from chance."""
 PROBE = 64
@@ -74,8 +80,6 @@ class Survey(NamedTuple):
     columns: Columns
     left_out: np.ndarray
     """The numbers of the rows that would wreck training. They have had no say in `columns`."""
-    stray: np.ndarray
-    """The numbers of the rows that have an input far from those of all but a few others."""
 
 
 def measure(x: Array, y: Array, weight: Array | None, output: str) -> Columns:
@@ -86,7 +90,8 @@ def measure(x: Array, y: Array, weight: Array | None, output: str) -> Columns:
 
 def survey(x: Array, y: Array, weight: Array | None, output: str, adam: bool) -> Survey:
     """Measure the training rows so that no far value sets a column's scale."""
-    amounts, rows, reach = output in QUANTITIES, _Rows(x, y, weight, output), _reach(output, adam)
+    amounts, rows = output in QUANTITIES, _Rows(x, y, weight, output)
+    reach = REACH["amounts" if amounts else "classes", adam]
     left_out = rows.left_out(OUT_OF_REACH * reach)
     if len(left_out):
         kept = rows.weights.copy()
@@ -97,17 +102,18 @@ def survey(x: Array, y: Array, weight: Array | None, output: str, adam: bool) ->
         mean[0, column], spread = _centre_and_spread(bulk, amounts)
         deviation[0, column] = max(spread, bulk.farthest / reach)
     columns = rows.plain._replace(x=Moments(mean, deviation), telling=rows.telling())
-    stray = _union([bulk.strays for bulk in rows.bulks.values() if rows.are_few(bulk.strays)])
-    return Survey(columns, left_out, stray)
+    return Survey(columns, left_out)
 
 
 def may_have_strays(
     x: Array, y: Array, scalers: tuple[Scaler, Scaler | None], output: str, adam: bool
 ) -> bool:
-    """A quick test of dense rows under a known scaling. If it fails, `survey` leaves none out."""
-    limits = _reach(output, adam), GAP
-    checks = zip((x, y), scalers, limits, strict=True)
-    return not all(largest_sum(a, scaler) < limit for a, scaler, limit in checks if scaler)
+    """A quick test of dense rows under a known scaling, for whether to `survey` them again."""
+    return not all(
+        largest_mix(table, scaler) < max(limit, 8 * np.sqrt(table.shape[1]))  # or by chance
+        for table, scaler, limit in zip((x, y), scalers, (FAR, GAP), strict=True)
+        if scaler
+    )
 
 
 def is_narrow(x: Array) -> bool:
@@ -115,15 +121,14 @@ def is_narrow(x: Array) -> bool:
     return x.dtype == (np if _is_sparse(x) else device_of(x).xp).float32
 
 
-def _reach(output: str, adam: bool) -> float:
-    return REACH["amounts" if output in QUANTITIES else "classes", adam]
-
-
 def _centre_and_spread(bulk: Bulk, amounts: bool) -> tuple[float, float]:
-    """An amount may grow with a heavy tail, so for it the tail keeps half of its say."""
-    if bulk.deviation <= HEAVY * bulk.spread:
-        return bulk.mean, bulk.deviation
-    return bulk.median, np.sqrt(bulk.deviation * bulk.spread) if amounts else bulk.spread
+    """Far values keep some say if the target is an amount, whose error grows with them."""
+    centre, spread = bulk.mean, bulk.deviation
+    if spread > HEAVY * bulk.spread:
+        centre, spread = bulk.median, np.sqrt(spread * bulk.spread) if amounts else bulk.spread
+    if amounts and len(bulk.strays):
+        spread = np.clip(bulk.farthest / FAR, spread, MOST_SHRINKING * spread)
+    return centre, spread
 
 
 def _rounding(x: Moments, narrow: bool) -> np.ndarray:
@@ -155,10 +160,14 @@ class _Rows:
         return 0 < len(rows) <= 1 + FEW_STRAYS * self.size
 
     def left_out(self, reach: float) -> np.ndarray:
-        """Rows with a stray target, or a stray input beyond `reach`, that nothing explains."""
+        """Rows with a stray target or a far stray input, if they are few and unexplained."""
         found = []
         for bulk in self.bulks.values():
-            far = bulk.strays[bulk.distances > reach * bulk.deviation]
+            # An amount that was never learnt for a recurring stray would be predicted wildly.
+            recur = self.plain.y and len(bulk.strays) > min(
+                ACCIDENTS, 1 + ACCIDENT_SHARE * self.size
+            )
+            far = bulk.strays[bulk.distances > (reach if recur else FAR) * bulk.deviation]
             if self.are_few(far) and not self._targets_explain(far):
                 found.append(far)
         if y := self.plain.y:
@@ -224,8 +233,9 @@ class _Rows:
         suspect = np.zeros_like(varies)
         if len(full := np.flatnonzero(varies & ~gappy)):
             probe = np.sort(_dense(take_rows(table, self._sample(PROBE))[:, full]), axis=0)
-            middle = probe[len(probe) * 5 // 8] - probe[len(probe) * 3 // 8]
-            suspect[full] = deviation[full] > 3 * middle  # a normal column has 1.6
+            low, median, high = (probe[len(probe) * quarter // 4] for quarter in (1, 2, 3))
+            narrower = np.minimum(median - low, high - median)
+            suspect[full] = deviation[full] > 4 * narrower  # a normal column has 1.5
         if nonzero is not None and (varies & gappy).any():
             sizes = abs(take_rows(table, self._sample()))
             total, count = (np.ravel(a.sum(axis=0)) for a in (sizes, sizes > 0))

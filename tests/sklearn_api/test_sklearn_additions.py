@@ -5,6 +5,8 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import csr_array
+from scipy.special import logsumexp
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, mean_poisson_deviance
@@ -187,3 +189,22 @@ def test_a_network_has_the_poisson_output_too(backend):
     assert network.loss(X, counts) == pytest.approx(deviance / 2)
     with pytest.raises(ValueError, match="counts cannot be negative"):
         network.fit(X, -counts)
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+@pytest.mark.parametrize("target", ["binary", "text", "multilabel"])
+def test_log_probabilities_are_finite_where_probabilities_round_to_zero(target, form):
+    narrow = X.astype(np.float32)
+    model = MLPClassifier(6, max_iter=5, random_state=0).fit(narrow, TARGETS[target][1](X))
+    logs = model.predict_log_proba(form(narrow))
+    assert_allclose(np.exp(logs), model.predict_proba(narrow), atol=1e-6, strict=True)
+
+    far = 1000 * narrow
+    (W0, W1), (b0, b1) = model.coefs_, model.intercepts_
+    z = np.maximum(far @ W0 + b0, 0) @ W1 + b1
+    z = np.hstack([0 * z, z]) if target == "binary" else z
+    expected = z - (
+        np.logaddexp(0, z) if target == "multilabel" else logsumexp(z, 1, keepdims=True)
+    )
+    assert (model.predict_proba(far) == 0).any()
+    assert_allclose(model.predict_log_proba(form(far)), expected, rtol=1e-3, atol=1e-3)

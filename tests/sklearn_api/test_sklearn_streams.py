@@ -46,7 +46,7 @@ def test_new_scaling_keeps_the_function_of_settled_weights(settled_by, loss):
         model.partial_fit(Z[:100], y[:100])
         model.coefs_ = [W / 2 for W in model.coefs_]
     before, scaler = model.predict(Z), model._weights.checkpoint.x_scaler
-    model.set_params(learning_rate_init=1e-14).partial_fit(3 * Z + 2, 10 * y)
+    model.set_params(learning_rate_init=1e-14).partial_fit(30 * Z + 2, 10 * y)
     assert (model._weights.checkpoint.x_scaler.scale > 2 * scaler.scale).all()
     assert_allclose(model.predict(Z), before, rtol=1e-8)
 

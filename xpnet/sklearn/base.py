@@ -3,6 +3,7 @@
 import warnings
 import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
@@ -21,12 +22,14 @@ from ..devices import Device, resolve
 from ..model.steps import Architecture
 from ..survey import is_narrow, survey
 from . import draws
-from .checks import check_inputs, check_rows, explain
+from .checks import check_inputs, check_rows, explain, host_values
 from .data import Rows, place_inputs
 from .descent import Course, Descent, batch_size
 from .lbfgs import Lbfgs
+from .replay import Replay
 from .solver import Problem
 from .tally import Tally, rescale
+from .units import Units, scaled_settings
 from .validation import Validation, hold_out
 from .versions import Versioned
 from .weights import Weights, restart
@@ -37,7 +40,16 @@ OUTPUTS = {"logistic": "sigmoid", "softmax": "softmax", "identity": "linear", "e
 TINY_WORK, TINY_STEPS = 2 * 10**5, 500
 """Rows times parameters, and steps, below which a fit ends before a compiler would."""
 
-_MEMORY = ("_weights", "_tally", "_course", "_shuffles", "_split_state", "_digest", "_class_totals")
+_MEMORY = (
+    "_weights",
+    "_tally",
+    "_replay",
+    "_course",
+    "_shuffles",
+    "_split_state",
+    "_digest",
+    "_class_totals",
+)
 
 
 def _editable(name: str) -> property:
@@ -67,6 +79,7 @@ class BaseMLP(Versioned, ABC):
     # What a call leaves for the next, with its values before the first. They are in `_MEMORY`.
     _weights = Weights()
     _tally = Tally()
+    _replay: Replay | None = Replay()
     _course = Course()
     _shuffles: draws.Shuffles | None = None
     _split_state: dict | None = None
@@ -180,11 +193,18 @@ class BaseMLP(Versioned, ABC):
             return None
 
         mean_weight = self._tally.mean_weight
+        alpha, tol = scaled_settings(self, point)
+        new_rows = rows.size
+        if stream and point.y_scaler and self._replay:
+            self._replay, rows = self._replay.mix(rows, point.seed)
         problem = Problem(
             point,
             rows.examples(point, mean_weight),
             held and Validation.of(held, point),
-            l2=self.alpha / mean_weight,
+            l2=alpha / mean_weight,
+            tol=tol,
+            new_rows=new_rows,
+            stretch=self._tally.units.stretch,
             iterations=1 if stream else self.max_iter,
             engine=self._engine(point, rows, stream),
         )
@@ -245,6 +265,11 @@ class BaseMLP(Versioned, ABC):
         else:
             rng = draws.resume(self._split_state)
         kept, held = hold_out(point.net.output, rows.y, rows.weight, self.validation_fraction, rng)
+        if self.standardize:
+            part = rows.take(held)
+            held = np.delete(
+                held, survey(part.x, part.y, part.shares(), point.net.output, True).left_out
+            )
         return rows._replace(visited=kept), rows.take(held)
 
     def _count_in(
@@ -264,7 +289,13 @@ class BaseMLP(Versioned, ABC):
         if self._weights.edited:
             tally = tally._replace(settled=True, edited=True)
         if scaled and rows.total:
-            point = rescale(point, before, tally, is_narrow(rows.x))
+            narrow = is_narrow(rows.x)
+            if fresh:
+                assert tally.columns is not None
+                x, y = tally.columns.x_scaler(narrow), tally.columns.y
+                tally = tally._replace(units=Units.choose(self, point, x, y, rows.size, stream))
+            point = rescale(point, before, tally, narrow)
+            point = tally.units.start(point) if fresh else point
         self._tally = tally if stream else tally._replace(settled=True)
         return point, rows
 
@@ -312,7 +343,7 @@ class BaseMLP(Versioned, ABC):
             self._course, self.best_loss_ = Course(self._course.rows), self.loss_
         else:
             self._course = solver.course
-            self.best_loss_ = None if solver.early else solver.course.best
+            self.best_loss_ = None if solver.early else solver.problem.report(solver.course.best)
             if self._shuffles and first and not (solver.stream or self.warm_start):
                 self._shuffles.shrink()
         self.t_ = self._course.rows
@@ -322,15 +353,22 @@ class BaseMLP(Versioned, ABC):
         curve = getattr(self, name, None)
         setattr(self, name, (curve or []) + values if values else curve)
 
-    def _infer(self, X: Any, method: str) -> np.ndarray:
+    def _score(self, metric: Callable[..., float], X: Any, y: Any, weight: Any) -> float:
+        """scikit-learn's `metric` of the predictions, wherever the arrays are."""
+        y, weight = host_values(y, "y"), host_values(weight, "sample_weight")
+        predicted = host_values(self.predict(X), "the prediction")
+        return float(metric(y, predicted, sample_weight=weight))
+
+    def _infer(self, X: Any, method: str, logits: bool = False) -> np.ndarray:
         """Call `forward` or `predict` of the predictor that suits `X`."""
         if not self._weights.exist:
             check_is_fitted(self)
         X, weights = check_inputs(self, X), self._weights
         point = weights.current(self._activation, OUTPUTS[self.out_activation_], self.device)
         engine = weights.engine if X.shape[0] * point.n_parameters < TINY_WORK else "auto"
+        predictor = weights.predictor("sparse" if issparse(X) else engine, logits)
         try:
-            result = getattr(weights.predictor("sparse" if issparse(X) else engine), method)(X)
+            result = getattr(predictor, method)(X)
         except ValueError:
             explain(self, X)
             raise

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse, vstack
 
 from ..checkpoint import Checkpoint
 from ..devices import CPU, Device
@@ -51,12 +51,21 @@ class Rows(NamedTuple):
         return self._replace(visited=visited[~np.isin(visited, rows)])
 
     def take(self, rows: np.ndarray) -> "Rows":
-        """A copy of some rows."""
+        """A copy of some rows, on the host."""
         x = take_rows(self.x, rows)
         sample_weight, weight = (
             w if w is None else w[rows] for w in (self.sample_weight, self.weight)
         )
         return Rows(x, self.y[rows], sample_weight, weight)
+
+    def last(self, count: int) -> "Rows":
+        """The last rows of a data set that is on the host."""
+        weight = None if self.weight is None else self.weight[-count:]
+        return Rows(self.x[-count:], self.y[-count:], None, weight)
+
+    def copy_to_host(self) -> "Rows":
+        """A copy of the rows that count."""
+        return self.take(np.arange(self.size) if self.visited is None else self.visited)
 
     def examples(self, point: Checkpoint, mean_weight: float) -> Examples:
         x, place = self.x, point.device.asarray
@@ -71,6 +80,19 @@ class Rows(NamedTuple):
             weight = place((weight / mean_weight).astype(point.dtype)[:, None])
         order = None if self.visited is None else place(self.visited.astype(np.int64)[:, None])
         return Examples(x, place(self.y), weight, order)
+
+
+def join(first: Rows, second: Rows) -> Rows:
+    """Two data sets on the host, end to end. All of their rows must count."""
+    if issparse(first.x) or issparse(second.x):
+        x = vstack([csr_array(first.x), csr_array(second.x)], "csr")
+    else:
+        x = np.concatenate([first.x, second.x])
+    weight = None
+    if first.weight is not None or second.weight is not None:
+        parts = (np.ones(r.size) if r.weight is None else r.weight for r in (first, second))
+        weight = np.concatenate(list(parts))
+    return Rows(x, np.concatenate([first.y, second.y]), None, weight)
 
 
 def place_inputs(X: Any, device: Device) -> Any:

@@ -135,12 +135,12 @@ class Descent(Trainer):
             raise divergence(self.checkpoint, False, self._cure())
         if validation := self.problem.validation:
             solution.validation_scores.append(validation.score(outcome.totals[-1, -1]))
-            solution.validation_losses.append(history.val_loss[-1])
+            solution.validation_losses.append(self.problem.report(history.val_loss[-1]))
         if not self.early or history.val_loss[-1] < self.course.best:
             solution.checkpoint = self.checkpoint
         for loss in history.train_loss[done:]:
-            solution.losses.append(loss)
-            self._say(f"Iteration {len(solution.losses)}, loss = {loss:.8f}")
+            solution.losses.append(self.problem.report(loss))
+            self._say(f"Iteration {len(solution.losses)}, loss = {solution.losses[-1]:.8f}")
             if validation:
                 self._say(f"Validation score: {solution.validation_scores[-1]:f}")
             self._judge(history.val_loss[-1] if self.early else loss)
@@ -150,8 +150,8 @@ class Descent(Trainer):
     def _judge(self, loss: float) -> None:
         """Count an epoch, and after too many without progress lower the rate or stop."""
         course, model = self.course, self.model
-        course.rows += self.examples.rows
-        course.stalls = course.stalls + 1 if loss > course.best - model.tol else 0
+        course.rows += self.problem.new_rows
+        course.stalls = course.stalls + 1 if loss > course.best - self.problem.tol else 0
         course.best = min(course.best, loss)
         if course.stalls <= model.n_iter_no_change:
             return

@@ -11,7 +11,7 @@ from scipy.optimize import OptimizeResult, minimize
 from .. import engines
 from ..devices import to_host
 from ..engines.jobs import Job, Sweep
-from ..model.steps import Differentiate, Score
+from ..model.steps import Differentiate, Score, Visit
 from ..training import constants
 from .solver import Problem, Solution, divergence
 
@@ -24,7 +24,8 @@ class Lbfgs:
         self.start = replace(point, state=point.parameters, optimizer=None, steps=0)
         self.solution = Solution(self.start)
         self._engine = engines.select("eager" if problem.sparse else problem.engine, point.device)
-        self._sweeps = (Sweep(Differentiate(point.net)),)
+        order = None if problem.examples.order is None else Visit(shuffled=False)
+        self._sweeps = (Sweep(Differentiate(point.net), None, order),)
         self._constants = constants(point, raw_loss=False)
         self._feeds = (problem.examples.feed(self._constants),)
         self._zeros = self.start.zeros(["d"])
@@ -60,6 +61,7 @@ class Lbfgs:
     def _record(self, intermediate_result: OptimizeResult) -> None:
         """Note an iteration. SciPy goes by the name of the parameter."""
         problem, solution = self.problem, self.solution
+        unit = problem.report(problem.unit)
         if not np.isfinite(intermediate_result.fun):
             raise divergence(self.start, False, "")
         point = replace(self.start, state=self._unpack(intermediate_result.x.copy()))
@@ -67,10 +69,10 @@ class Lbfgs:
             feeds = validation.examples.feed(self._constants), validation.feed
             sweeps = Sweep(Score(point.net)), validation.sweep
             ((loss, errors),) = self._engine.run(sweeps, [Job(point.state, feeds)])[0].totals
-            solution.validation_losses.append(problem.unit * float(loss) / feeds[0].rows)
+            solution.validation_losses.append(unit * float(loss) / feeds[0].rows)
             solution.validation_scores.append(validation.score(errors))
         solution.checkpoint = point
-        solution.losses.append(problem.unit * float(intermediate_result.fun))
+        solution.losses.append(unit * float(intermediate_result.fun))
         if self.model.verbose:
             print(f"Iteration {len(solution.losses)}, loss = {solution.losses[-1]:.8f}")
 

@@ -4,8 +4,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import csr_array, csr_matrix, issparse
+from scipy.special import log_expit, log_softmax
 from sklearn import get_config, neural_network
 from sklearn.base import ClassifierMixin, RegressorMixin, _fit_context
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import assert_all_finite
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
@@ -13,6 +15,7 @@ from sklearn.utils.multiclass import unique_labels
 
 from ..devices import Device, device_of, to_host
 from .base import BaseMLP
+from .checks import host_values
 from .data import Rows
 from .labels import Labels
 
@@ -93,6 +96,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Train for one epoch on these rows. The first call needs all `classes` that will occur."""
         known: Any = getattr(self, "classes_", None)
+        classes = host_values(classes, "classes")
         if classes is None and known is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if classes is not None and not np.array_equal(classes, known):
@@ -120,10 +124,23 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return self._labels.probabilities(outputs)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Return the logarithm of `predict_proba`."""
-        device = device_of(probabilities := self.predict_proba(X))
-        with device.active(), np.errstate(divide="ignore"):
-            return device.xp.log(probabilities)
+        """Return the logarithm of `predict_proba`. It is finite even where that rounds to 0."""
+        found = self._infer(X, "forward", logits=True)
+        z = to_host(found)
+        if self.out_activation_ == "softmax":
+            logs = log_softmax(z, axis=1)
+        elif self._labels.multilabel:
+            logs = log_expit(z)
+        else:
+            logs = log_expit(np.hstack([-z, z])) if len(self.classes_) == 2 else np.zeros_like(z)
+        # Near 1, exponentiating gives back `predict_proba` only if its rounding is kept.
+        probabilities = to_host(self.predict_proba(X))
+        np.log(probabilities, out=logs, where=probabilities > 0.5)
+        return device_of(found).asarray(logs)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the rows, by their weight, whose labels are all predicted rightly."""
+        return self._score(accuracy_score, X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -235,6 +252,10 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     def predict(self, X: Any) -> np.ndarray:
         """Return a value for each row, or a column of them for each target."""
         return self._infer(X, "predict")
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the predictions' R², averaged over the targets."""
+        return self._score(r2_score, X, y, sample_weight)
 
     def _start_targets(self, y: Any, fresh: bool, stream: bool) -> None:
         output = "exp" if self.loss == "poisson" else "identity"

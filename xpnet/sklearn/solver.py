@@ -25,6 +25,11 @@ class Problem(NamedTuple):
     validation: Validation | None
     l2: float
     """`alpha` over the rows' mean weight."""
+    tol: float
+    new_rows: int
+    """The rows that an epoch counts as, which leaves out any that a stream replays."""
+    stretch: float
+    """The deviation of a scaled target, or else 1."""
     iterations: int
     engine: str
 
@@ -37,8 +42,12 @@ class Problem(NamedTuple):
         """scikit-learn reports the squared error's mean over the outputs, and others' sum."""
         return 1 / self.start.net.sizes[-1] if self.start.net.output == "linear" else 1.0
 
+    def report(self, loss: float) -> float:
+        """A loss as users see it: for a target of deviation 1, however far it was stretched."""
+        return loss / self.stretch**2
+
     def loss(self, point: Checkpoint, examples: Examples) -> float:
-        """The loss as the curves report it, less the penalty."""
+        """The loss as training sees it, less the penalty."""
         return self.unit * inference.loss(point, examples, raw=False)
 
     def has_exploded(self, examples: Examples, loss: float) -> bool:

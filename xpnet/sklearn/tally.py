@@ -4,13 +4,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from ..checkpoint import Checkpoint
-from ..devices import to_host
 from ..scaling import Moments, Scaler
 from ..survey import Columns, measure, survey
-from .data import Rows
+from .data import Rows, join
+from .units import Units
 from .weights import from_raw, to_raw, with_layers
 
 NEAR, FAR = 0.2, 1.0
@@ -19,24 +18,6 @@ SURPRISE = 3
 """How many times a column's scale a chunk may lie from its centre, without a close look."""
 WINDOW = 64
 """Enough rows to tell a stray from the rest. A smaller chunk is judged with those before it."""
-
-
-class Window(NamedTuple):
-    """The last rows of a stream."""
-
-    x: np.ndarray | sparse.csr_array
-    y: np.ndarray
-    weight: np.ndarray
-
-    @classmethod
-    def of(cls, rows: Rows, earlier: "Window | None") -> "Window":
-        """`rows`, after as many `earlier` ones as make up `WINDOW`."""
-        x = rows.x if sparse.issparse(rows.x) else to_host(rows.x)
-        weight = np.ones(len(rows.y)) if rows.weight is None else rows.weight
-        if earlier is None:
-            return cls(x.copy(), rows.y.copy(), weight.copy())
-        parts = zip(earlier, (x, rows.y, weight), strict=True)
-        return cls(*(_join(old[-WINDOW:], new) for old, new in parts))
 
 
 class Tally(NamedTuple):
@@ -49,9 +30,9 @@ class Tally(NamedTuple):
     """Whether the weights came from `fit` or from the user, so that their meaning must be kept."""
     edited: bool = False
     """Whether the user has ever changed them."""
-    stretch: float = 1.0
-    """The deviation that the scaled target has."""
-    window: Window | None = None
+    units: Units = Units()
+    window: Rows | None = None
+    """The last rows of a stream of small chunks."""
 
     @property
     def mean_weight(self) -> float:
@@ -68,7 +49,7 @@ class Tally(NamedTuple):
     def add_chunk(self, rows: Rows, point: Checkpoint, adam: bool) -> tuple["Tally", Rows]:
         """Count a chunk in by the policy of `survey`. Return it without the rows to leave out."""
         output, count = point.net.output, len(rows.y)
-        window = Window.of(rows, self.window) if count < WINDOW else None
+        window = self._window_with(rows) if count < WINDOW else None
         tally = self._replace(window=window)
         complete = window is not None and len(window.y) == self.rows + count
         if point.x_scaler is not None and not complete:
@@ -76,9 +57,9 @@ class Tally(NamedTuple):
             if not self._is_surprised(plain, point.x_scaler):
                 return tally.add(rows, plain, whole=False), rows
         if window is None:
-            columns, left_out, _ = survey(rows.x, rows.y, rows.shares(), output, adam)
+            columns, left_out = survey(rows.x, rows.y, rows.shares(), output, adam)
         else:
-            columns, left_out, _ = survey(window.x, window.y, window.weight[:, None], output, adam)
+            columns, left_out = survey(window.x, window.y, window.shares(), output, adam)
             left_out = left_out - (len(window.y) - count)
         rows = rows.without(left_out)
         if not rows.total:
@@ -90,9 +71,12 @@ class Tally(NamedTuple):
     def scalers(self, point: Checkpoint, narrow: bool) -> tuple[Scaler, Scaler | None]:
         assert self.columns is not None
         y = self.columns.y_scaler(point.net.output)
-        if y and self.stretch != 1:
-            y = Scaler(y.centre, y.scale / self.stretch)
-        return self.columns.x_scaler(narrow), y
+        return self.units.inputs(self.columns.x_scaler(narrow)), y and self.units.targets(y)
+
+    def _window_with(self, chunk: Rows) -> Rows:
+        if self.window is None:
+            return chunk.copy_to_host()
+        return join(self.window.last(WINDOW), chunk.copy_to_host())
 
     def _is_surprised(self, chunk: Columns, x: Scaler) -> bool:
         y = self.columns and self.columns.y
@@ -121,12 +105,6 @@ def rescale(point: Checkpoint, before: Tally, after: Tally, narrow: bool) -> Che
         point = replace(point, x_scaler=Scaler(centre, np.where(untrained, x.scale, scale)))
     layers, point = to_raw(point), replace(point, x_scaler=x, y_scaler=y)
     return with_layers(point, from_raw(point, layers))
-
-
-def _join(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    if sparse.issparse(old) or sparse.issparse(new):
-        return sparse.vstack([sparse.csr_array(old), sparse.csr_array(new)], "csr")
-    return np.concatenate([old, new])
 
 
 def _is_far(chunk: Moments, centre: np.ndarray, scale: np.ndarray) -> bool:

@@ -32,7 +32,7 @@ class Weights:
         self._shown: dict[str, Any] = {}
         self._agreed: dict[str, list[np.ndarray]] = {}
         """A copy of the lists as they last agreed with the checkpoint."""
-        self._predictors: dict[str, Predictor] = {}
+        self._predictors: dict[tuple[str, bool], Predictor] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         lists: dict = {} if self._has_changed() else {"_shown": {}, "_agreed": {}}
@@ -68,14 +68,20 @@ class Weights:
             self.checkpoint, self._predictors, self._device = point, {}, device
         return point
 
-    def predictor(self, engine: str) -> Predictor:
-        """A predictor for the last `current` checkpoint. `engine` may also be "sparse"."""
-        point, predictors = self.checkpoint, self._predictors
+    def predictor(self, engine: str, logits: bool = False) -> Predictor:
+        """A predictor for the last `current` checkpoint. `engine` may also be "sparse".
+
+        With `logits` it stops short of a classifier's sigmoid or softmax.
+        """
+        point, predictors, key = self.checkpoint, self._predictors, (engine, logits)
         assert point is not None
-        if engine not in predictors:
+        if key not in predictors:
+            if logits:
+                net = architecture(point.net.sizes, point.net.activation, "linear")
+                point = replace(point, net=net)
             sparse = engine == "sparse"
-            predictors[engine] = SparsePredictor(point) if sparse else Predictor(point, engine)
-        return predictors[engine]
+            predictors[key] = SparsePredictor(point) if sparse else Predictor(point, engine)
+        return predictors[key]
 
     def _has_changed(self) -> bool:
         return any(
