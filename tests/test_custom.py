@@ -112,9 +112,14 @@ def test_a_loss_need_only_be_right_for_its_targets():
     assert_allclose(*curves, rtol=1e-5)
 
 
-@pytest.mark.parametrize("size", [1e-9, 1e9])
+@pytest.mark.parametrize("size", [1e-9, 1, 1e5, 1e9, 1e13])
 def test_a_right_slope_passes_at_targets_of_any_size(size):
-    assert Network((3, 2), output=QUARTIC, dtype="float64").loss(X, size * Y) > 0
+    cornered = Loss(
+        value=lambda xp, z, y: xp.abs(z / 3 - y / 3), slope=lambda xp, z, y: xp.sign(z - y) / 3
+    )
+    targets = size * np.random.default_rng(0).normal(size=(30, 300))
+    for loss in QUARTIC, cornered:
+        assert Network((3, 300), output=loss, dtype="float64").loss(X, targets) > 0
 
 
 @pytest.mark.parametrize(

@@ -119,6 +119,18 @@ def test_a_new_head_keeps_an_output_that_was_chosen(old, outputs, expected):
     assert new(*old).with_head(outputs).output == expected
 
 
+def test_given_weights_can_be_fine_tuned_in_raw_units():
+    """They have a scaling folded in, which must come out unless their first layer is frozen."""
+    raw, base = X * [1e3, 1e-3, 1], new()
+    base.fit(raw, AMOUNTS)
+    given = Network.from_weights(base.weights, output="linear", dtype="float32")
+    other, before = given.with_head(1), given.weights[0]
+    given.fit(raw, AMOUNTS, epochs=5, frozen=1)
+    assert_array_equal(np.vstack(given.weights[0]), np.vstack(before))
+    other.fit(raw, X[:, 1], optimizer=xpnet.Adam(0.01))
+    assert other.loss(raw, X[:, 1]) < 0.01 * X[:, 1].var()
+
+
 def test_thawed_layers_take_steps_no_longer_than_the_rate():
     """With moments of zero and a high step count, Adam's first step would be three times that."""
     net, settings = new(), {"batch_size": 100, "standardize": False}

@@ -47,7 +47,8 @@ def calibrate(
         if point.blank:
             return replace(point, x_scaler=x_scaler, y_scaler=y_scaler)
         if point.blank_head:
-            return replace(point, y_scaler=y_scaler)
+            kept = _unfold(point, x_scaler, None) if _is_given(point) else point
+            return replace(kept, y_scaler=y_scaler)
         if _is_given(point):
             folds_plainly = net.loss.takes == "amounts" and net.loss.per_target == 1
             return _unfold(point, x_scaler, y_scaler if folds_plainly else None)
@@ -122,14 +123,16 @@ def _is_given(point: Checkpoint) -> bool:
     return untouched and point.net.listed is None
 
 
-def _unfold(point: Checkpoint, x: scaling.Scaler, y: scaling.Scaler | None) -> Checkpoint:
+def _unfold(point: Checkpoint, x: scaling.Scaler | None, y: scaling.Scaler | None) -> Checkpoint:
     """Take a scaling out of weights that evidently have one folded in. Leave others as they are.
 
     On such weights, steps of one size in raw units would be far too long for some columns.
     """
+    if point.frozen:  # the first layer takes no steps, and must keep its every digit
+        x = None
     if y:
         y = scaling.Scaler(np.where(y.flat, 0, y.centre), np.where(y.flat, 1, y.scale))
-    if _is_usual(x) and (y is None or _is_usual(y)):
+    if all(_is_usual(scaler) for scaler in (x, y) if scaler):
         return point
     raw = point.host_layers()
     scaled = scaling.scaled_weights(raw, x, y)

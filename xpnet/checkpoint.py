@@ -55,7 +55,7 @@ class Checkpoint:
     blank_head: bool = False
     """Whether only the last layer is random, so that only the targets' scaling may change."""
     frozen: int = 0
-    """The layers that the last fit left alone, whose slots have fallen behind `steps`."""
+    """How many of the layers that have parameters training leaves alone."""
 
     @property
     def parameters(self) -> dict[str, Array]:
@@ -108,7 +108,7 @@ class Checkpoint:
         return adopted
 
     def with_frozen(self, frozen: int) -> "Checkpoint":
-        """Leave so many layers alone. If that thaws any, the optimiser starts anew."""
+        """Leave so many layers alone. Thawed ones lag behind `steps`, so the optimiser restarts."""
         if frozen == self.frozen:
             return self
         if frozen >= (count := len(self.net.learners)):
@@ -163,10 +163,11 @@ def architecture(
     sizes = tuple(check_count("each of sizes", size) for size in sizes)
     if len(sizes) < 2:
         raise ValueError(f"sizes needs at least the inputs and the outputs, but is {sizes}")
-    _check_activations([activation if isinstance(activation, Layer) else Activation(activation)])
-    if not isinstance(activation, str | Activation):
-        raise TypeError(f"activation must be a name or a layers.Activation, not {activation!r}")
-    return _shared(sizes, activation, _check_output(output, sizes[-1]))
+    layer = activation if isinstance(activation, Activation) else Activation(activation)
+    _check_activations([layer])
+    return _shared(
+        sizes, layer if layer.is_custom else layer.name, _check_output(output, sizes[-1])
+    )
 
 
 _shared = functools.lru_cache(Architecture)
@@ -185,9 +186,7 @@ def stacked(inputs: int, layers: Sequence[Layer], output: str | Output | None) -
     between = layers[1] if len(layers) > 1 else Activation("identity")
     plain = [layer for n in widths for layer in (Dense(n), between)][:-1]
     if isinstance(between, Activation) and list(layers) == plain:
-        return architecture(
-            (inputs, *widths), between if between.is_custom else between.name, output
-        )
+        return architecture((inputs, *widths), between, output)
     _check_activations(unroll(layers))
     return Architecture((inputs, *widths[:-1], width), None, _check_output(output, width), layers)
 
@@ -249,9 +248,13 @@ def draw(
     net: Architecture, rng: Any, starts: Mapping[str, Initialiser] | None = None
 ) -> list[np.ndarray]:
     """Starting values in the order of `net.names`. `starts` replaces some of the initialisers."""
-    chosen = {**net.starts(), **(starts or {})}
+    chosen = {**net.starts, **(starts or {})}
     shapes = {name: parameter.shape for name, parameter in net.parameters.items()}
-    return [np.broadcast_to(chosen[name](rng, shape), shape) for name, shape in shapes.items()]
+    return [_filled(shape, chosen[name](rng, shape)) for name, shape in shapes.items()]
+
+
+def _filled(shape: tuple[int, int], values: Any) -> np.ndarray:
+    return values if getattr(values, "shape", None) == shape else np.full(shape, values, np.float64)
 
 
 def _check_parameters(net: Architecture, arrays: list[np.ndarray], dtype: str) -> list[np.ndarray]:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from .model.types import Array, Arrays, Batch, Namespace, Result, Scalars, total
 ROWS = 64
 """The rows of each sample on which a slope is checked."""
 STEP = 1e-6
-"""How far a finite difference goes to each side, for values of about 1."""
+"""How far a finite difference goes to each side."""
 TOLERANCE = 1e-4
 """How far a slope may be from a finite difference, as a share of the two."""
+ROUNDING = 100 * np.finfo(np.float64).eps
+"""The error that a formula may gather, as a share of the numbers in it."""
 LANDMARKS = np.array([[-30, -7, -2.5, -0.9, -0.2, 0.1, 0.6, 1.7, 4, 9, 40]])
 """Where a file notes an activation's values, by which it can tell another one from it."""
 
@@ -89,30 +92,45 @@ def _check_slope(
 ) -> None:
     """Move all of `z` a little, and compare how `value` changes with what `slope` foretells.
 
-    With `by_row` the changes in a row are added up, since a loss may mix a row's columns.
+    A corner such as ReLU's may lie within the move. So a slope is wrong only where it fits neither
+    the move across `z`, nor that up to it, nor that on from it.
     """
-    sizes = np.random.default_rng(1).uniform(0.5, 1.5, z.shape)
-    nudge = sizes * np.maximum(STEP, 1000 * np.spacing(np.abs(z)))
-    above, below = value(z + nudge), value(z - nudge)
-    moved = (z + nudge) - (z - nudge)
-    parts = [above - below, slope * moved, np.abs(slope * moved), np.abs(above), moved]
+    nudge = STEP * np.random.default_rng(1).uniform(0.5, 1.5, z.shape)
+    moves = (z - nudge, z + nudge), (z - nudge, z), (z, z + nudge)
+    across, before, after = (_compare(value, slope, low, high, by_row) for low, high in moves)
+    if not np.isfinite(value(z)).any():
+        raise ValueError(f"the value of {what} is not finite at any z that was tried")
+    if (wrong := np.argwhere(across.differ & before.differ & after.differ)).size:
+        at = tuple(wrong[0])
+        point = np.array2string(z[at[0]] if by_row else z[at], precision=4, threshold=6)
+        raise ValueError(
+            f"the slope of {what} is not the derivative of its value: at z = {point} it gives "
+            f"{across.foretold[at]:.6g}, but finite differences give {across.found[at]:.6g}"
+        )
+
+
+class _Comparison(NamedTuple):
+    """The value's change for each unit of `z`, by finite differences and by the slope."""
+
+    found: np.ndarray
+    foretold: np.ndarray
+    differ: np.ndarray
+
+
+def _compare(
+    value: Callable[[Array], Array], slope: Array, low: Array, high: Array, by_row: bool
+) -> _Comparison:
+    """With `by_row` the changes in a row are added up, since a loss may mix a row's columns."""
+    end, move = value(high), high - low
+    # Each of `value` and `z` is rounded, and the second error shows in the value through the slope.
+    level = np.abs(end), np.nan_to_num(np.abs(slope * high))
+    parts = [end - value(low), slope * move, np.abs(slope * move), move, *level]
     if by_row:
         parts = [np.sum(part, axis=1, keepdims=True) for part in parts]
-    found, foretold, size, level, moved = parts
-    rounding = 100 * np.finfo(np.float64).eps * (1 + level)
-    agrees = np.abs(found - foretold) <= TOLERANCE * (size + np.abs(found)) + rounding
-    defined = np.isfinite(found)
-    if not defined.any():
-        raise ValueError(f"the value of {what} is not finite at any z that was tried")
-    if (wrong := np.argwhere(defined & ~(agrees & np.isfinite(foretold)))).size:
-        at = tuple(wrong[0])
-        point = z[at[0]] if by_row else z[at]
-        raise ValueError(
-            f"the slope of {what} is not the derivative of its value: at z = "
-            f"{np.array2string(point, precision=4, threshold=6)} it gives "
-            f"{foretold[at] / moved[at]:.6g}, but the value changes by {found[at] / moved[at]:.6g} "
-            "for each unit of z"
-        )
+    found, foretold, size, move, of_value, of_z = parts
+    allowed = TOLERANCE * (size + np.abs(found)) + ROUNDING * (1 + of_value + of_z)
+    agree = np.isfinite(foretold) & (np.abs(found - foretold) <= allowed)
+    return _Comparison(found / move, foretold / move, np.isfinite(found) & (move > 0) & ~agree)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

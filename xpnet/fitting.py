@@ -1,5 +1,6 @@
 """From the arguments of `fit` and `fit_many` to trainers: check, read, split, scale and upload."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -14,6 +15,7 @@ from .errors import check_number
 from .holdout import hold_out
 from .inference import Predictor
 from .inputs import Examples, read_examples, weigh
+from .model.types import Array
 from .optimizers import SGD, Adam, Optimizer
 from .stopping import Patience, Run
 from .survey import take_rows
@@ -21,6 +23,7 @@ from .training import Options, Trainer, begin, constants
 
 Monitor = Callable[[np.ndarray, np.ndarray], float]
 
+DEFAULT_OPTIMIZER = Adam()
 LEAST_STEPS = 2000
 """A fit's least default length. At the default rate, far fewer steps leave even XOR unlearnt."""
 
@@ -46,36 +49,43 @@ def prepare(
     """A trainer for each entry, all on one copy of the data. No network is changed yet."""
     share = _check_validation(validation, monitor)
     points = [entry.checkpoint for entry in entries]
-    reader = replace(points[0], **_known_columns(points))
+    reader = points[0] if len(points) == 1 else replace(points[0], **_known_columns(points))
     examples, given = read_examples(reader, X, y), None
     if isinstance(validation, tuple | list):
         names = reader.x_columns or examples.x_columns, reader.y_columns or examples.y_columns
         reader = replace(reader, x_columns=names[0], y_columns=names[1])
         given = read_examples(reader, *validation, prefix="validation ")  # type: ignore[misc]
     device, trainers = reader.device, {}
+    uploads: dict[tuple[int, int], dict[str, Array]] = {}
     uploaded, given_uploaded = examples.to(device), given and given.to(device)
 
     def upload(rows: Examples) -> Examples:
         return rows._replace(x=uploaded.x, y=uploaded.y).to(device)
+
+    def shared_constants(point: Checkpoint) -> dict[str, Array]:
+        """Networks that learnt their scaling together have the same objects, and one upload."""
+        key = id(point.x_scaler), id(point.y_scaler)
+        if key not in uploads:
+            uploads[key] = constants(point)
+        return uploads[key]
 
     for places in _sharing_rows(entries, share is not None):
         team = [entries[place] for place in places]
         rows, held = weigh(reader, examples, team[0].sample_weight), given
         if share is not None:
             rows, held = hold_out(team[0].checkpoint, rows, share)
-        options = _lengthened(team[0].options, rows) if default_epochs else team[0].options
         points, rows = _suited(team, rows)
-        measure = _measure(monitor, held, options.engine) if monitor and held else None
+        measure = _measure(monitor, held, team[0].options.engine) if monitor and held else None
         rows, held = upload(rows), upload(held) if share and held else given_uploaded
-        shared = next((constants(point) for point in points if point.blank), None)
         for place, entry, point in zip(places, team, points, strict=True):
+            options = _lengthened(entry.options, rows.rows) if default_epochs else entry.options
             trainers[place] = Trainer(
-                begin(point, _optimizer(entry), rows, options.frozen),
+                begin(point, _optimizer(entry), rows),
                 rows,
                 held,
-                replace(entry.options, epochs=options.epochs),
+                options,
                 entry.on_progress,
-                shared if point.blank else None,
+                shared_constants(point),
                 rule=Patience(options.patience, measure),
             )
     return [trainers[place] for place in range(len(entries))]
@@ -114,18 +124,23 @@ def _sharing_rows(entries: Sequence[Entry], splits: bool) -> list[list[int]]:
     return list(groups.values())
 
 
-def _lengthened(options: Options, examples: Examples) -> Options:
-    steps = -(-examples.rows // options.batch_size)
+@functools.lru_cache(1)  # most of many networks have the same
+def _lengthened(options: Options, rows: int) -> Options:
+    steps = -(-rows // options.batch_size)
     return replace(options, epochs=max(options.epochs, -(-LEAST_STEPS // steps)))
 
 
 def _optimizer(entry: Entry) -> Optimizer:
-    return (entry.checkpoint.optimizer or Adam()) if entry.optimizer is None else entry.optimizer
+    return (
+        (entry.checkpoint.optimizer or DEFAULT_OPTIMIZER)
+        if entry.optimizer is None
+        else entry.optimizer
+    )
 
 
 def _suited(team: Sequence[Entry], examples: Examples) -> tuple[list[Checkpoint], Examples]:
-    """The checkpoints with their scaling, and the rows that are fit to be trained on."""
-    points = [entry.checkpoint for entry in team]
+    """The checkpoints with their frozen layers and scaling, and the rows to train on."""
+    points = [entry.checkpoint.with_frozen(entry.options.frozen) for entry in team]
     if not team[0].options.standardize:
         return points, examples
     adam = not any(isinstance(_optimizer(entry), SGD) for entry in team)

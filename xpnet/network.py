@@ -594,16 +594,12 @@ def run_fit(
         raise TypeError(f"callback must be a function of (network, history), not {callback!r}")
     if epochs is not None:
         settings["epochs"] = epochs
-    entries = [
-        Entry(
-            network._checkpoint,
-            own["optimizer"],
-            own["sample_weight"],
-            Options(dropout=own["dropout"], l2=own["l2"], **settings),
-            _follow(network, callback),
-        )
-        for network, own in zip(networks, each, strict=True)
-    ]
+    entries, last = [], None
+    for network, own in zip(networks, each, strict=True):
+        if last is None or own["dropout"] is not last["dropout"] or own["l2"] is not last["l2"]:
+            options, last = Options(dropout=own["dropout"], l2=own["l2"], **settings), own
+        given = own["optimizer"], own["sample_weight"]
+        entries.append(Entry(network._checkpoint, *given, options, _follow(network, callback)))
     trainers = prepare(entries, X, y, validation, monitor, default_epochs=epochs is None)
     for trainer in trainers:
         trainer.every_epoch = callback is not None

@@ -140,11 +140,11 @@ class Trainer:
 
     def sweeps(self) -> tuple[Sweep, ...]:
         """What each epoch runs: training, then validation, then whatever the rule watches."""
-        net, optimizer, options = self.checkpoint.net, self.optimizer, self.options
-        step = self._given_step or Train(net, optimizer.rule, optimizer.slots, options.frozen)
-        sweeps = [Sweep(step, options.batch_size, self.order.visit(self))]
+        point, optimizer = self.checkpoint, self.optimizer
+        step = self._given_step or Train(point.net, optimizer.rule, optimizer.slots, point.frozen)
+        sweeps = [Sweep(step, self.options.batch_size, self.order.visit(self))]
         if self.validation is not None:
-            sweeps.append(Sweep(Score(net), None, _visit(self.validation, False)))
+            sweeps.append(Sweep(Score(point.net), None, _visit(self.validation, False)))
         return *sweeps, *(sweep for sweep, _ in self.rule.watches)
 
     def engine(self, networks: int = 1) -> Engine:
@@ -217,9 +217,7 @@ class Trainer:
         return error
 
 
-def begin(
-    checkpoint: Checkpoint, optimizer: Optimizer, examples: Examples, frozen: int = 0
-) -> Checkpoint:
+def begin(checkpoint: Checkpoint, optimizer: Optimizer, examples: Examples) -> Checkpoint:
     """The checkpoint from which a fit starts."""
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"optimizer must be xpnet.SGD(...) or xpnet.Adam(...), not {optimizer!r}")
@@ -227,7 +225,7 @@ def begin(
     checkpoint.device.require_memory(
         size * (3 + 2 * len(optimizer.slots)), "Training this network", "Use smaller layers."
     )
-    checkpoint = checkpoint.with_optimizer(optimizer).with_frozen(frozen)
+    checkpoint = checkpoint.with_optimizer(optimizer)
     if not (checkpoint.blank or checkpoint.blank_head or examples.x_columns or examples.y_columns):
         return checkpoint
     return replace(
@@ -255,9 +253,13 @@ def train(trainers: Sequence[Trainer]) -> None:
         for trainer in trainers:
             trainer.hurry()
     with _progress(trainers) as show:
-        groups = _groups(trainers)
+        ready = {trainer: trainer.job() for trainer in trainers}
+        groups = _groups(ready)
         while groups := _unfinished(groups):
-            work = [Group(sweeps, [trainer.job() for trainer in group]) for sweeps, group in groups]
+            work = [
+                Group(sweeps, [ready.pop(trainer, None) or trainer.job() for trainer in group])
+                for sweeps, group in groups
+            ]
             for (_, group), outcomes in zip(groups, engine.run_groups(work), strict=True):
                 for trainer, outcome in zip(group, outcomes, strict=True):
                     trainer.accept(outcome)
@@ -273,13 +275,13 @@ def train(trainers: Sequence[Trainer]) -> None:
 _Groups = list[tuple[tuple[Sweep, ...], list[Trainer]]]
 
 
-def _groups(trainers: Sequence[Trainer]) -> _Groups:
+def _groups(first_jobs: Mapping[Trainer, Job]) -> _Groups:
     """The trainers that can share generated code, with their sweeps."""
-    if len(trainers) == 1:
-        return [(trainers[0].sweeps(), list(trainers))]
+    if len(first_jobs) == 1:
+        return [(trainer.sweeps(), [trainer]) for trainer in first_jobs]
     groups: dict[tuple, list[Trainer]] = {}
-    for trainer in trainers:
-        groups.setdefault((trainer.sweeps(), signature(trainer.job())), []).append(trainer)
+    for trainer, job in first_jobs.items():
+        groups.setdefault((trainer.sweeps(), signature(job)), []).append(trainer)
     return [(sweeps, group) for (sweeps, _), group in groups.items()]
 
 

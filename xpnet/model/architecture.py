@@ -94,6 +94,7 @@ class Architecture:
         """Each `(W, b)` of a network that is given by its sizes."""
         return [(state[f"w{i}"], state[f"b{i}"]) for i in range(len(self.sizes) - 1)]
 
+    @cached_property
     def starts(self) -> dict[str, Initialiser]:
         """Each parameter's initialiser."""
         starts = {}

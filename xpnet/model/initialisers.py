@@ -14,6 +14,8 @@ Initialiser: TypeAlias = Callable[[Any, Shape], Array]
 
 @dataclass(frozen=True)
 class Constant:
+    """`value` is a number, or an array that broadcasts to the shape."""
+
     value: Array
 
     def __call__(self, rng: Any, shape: Shape) -> Array:
