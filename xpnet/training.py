@@ -257,7 +257,7 @@ def train(trainers: Sequence[Trainer]) -> None:
         groups = _groups(ready)
         while groups := _unfinished(groups):
             work = [
-                Group(sweeps, [ready.pop(trainer, None) or trainer.job() for trainer in group])
+                Group(sweeps, [ready.pop(t) if t in ready else t.job() for t in group])
                 for sweeps, group in groups
             ]
             for (_, group), outcomes in zip(groups, engine.run_groups(work), strict=True):
