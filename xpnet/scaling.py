@@ -157,16 +157,12 @@ def largest_mix(array: Array, scaler: Scaler) -> float:
         xp, origin = device.xp, (scaler.centre @ gain).item()
         gain = xp.astype(device.asarray(gain), array.dtype)
         sums = (rows @ gain for rows, _ in _chunks(device, array, None))
-        return max(float(xp.max(xp.abs(part - origin))) for part in sums)
+        ends = [(float(xp.min(part)), float(xp.max(part))) for part in sums]
+        return float(np.abs(np.subtract(ends, origin)).max())
 
 
-def raw_weights(
-    layers: HostLayers, x: Scaler | None, y: Scaler | None, exponential: bool = False
-) -> HostLayers:
-    """Layers that compute from and to raw units what `layers` compute between scaled ones.
-
-    If the output is the `exponential` of the last layer, the target's scale becomes a bias.
-    """
+def raw_weights(layers: HostLayers, x: Scaler | None, y: Scaler | None) -> HostLayers:
+    """Layers that compute from and to raw units what `layers` compute between scaled ones."""
     if x is None and y is None:
         return layers
     layers = [(W.astype(np.float64), b.astype(np.float64)) for W, b in layers]
@@ -175,23 +171,17 @@ def raw_weights(
         layers[0] = W / x.scale.T, b - (x.centre / x.scale) @ W
     if y is not None:
         W, b = layers[-1]
-        layers[-1] = (
-            (W, b + np.log(y.scale)) if exponential else (W * y.scale, b * y.scale + y.centre)
-        )
+        layers[-1] = W * y.scale, b * y.scale + y.centre
     return layers
 
 
-def scaled_weights(
-    layers: HostLayers, x: Scaler | None, y: Scaler | None, exponential: bool = False
-) -> HostLayers:
+def scaled_weights(layers: HostLayers, x: Scaler | None, y: Scaler | None) -> HostLayers:
     """The inverse of `raw_weights`."""
-    x, y = (s and Scaler(-s.centre / s.scale, 1 / s.scale) for s in (x, y))
-    return raw_weights(layers, x, y, exponential)
+    inverses = (s and Scaler(-s.centre / s.scale, 1 / s.scale) for s in (x, y))
+    return raw_weights(layers, *inverses)
 
 
-def raw_gradients(
-    gradients: HostLayers, x: Scaler | None, y: Scaler | None, exponential: bool = False
-) -> HostLayers:
+def raw_gradients(gradients: HostLayers, x: Scaler | None, y: Scaler | None) -> HostLayers:
     """Turn derivatives by the scaled layers into derivatives by `raw_weights`."""
     if x is None and y is None:
         return gradients
@@ -199,7 +189,7 @@ def raw_gradients(
     if x is not None:
         dW, db = gradients[0]
         gradients[0] = dW * x.scale.T + x.centre.T * db, db
-    if y is not None and not exponential:
+    if y is not None:
         dW, db = gradients[-1]
         gradients[-1] = dW / y.scale, db / y.scale
     return gradients

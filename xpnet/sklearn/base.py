@@ -28,8 +28,8 @@ from .descent import Course, Descent, batch_size
 from .lbfgs import Lbfgs
 from .replay import Replay
 from .solver import Problem
-from .tally import Tally, rescale
-from .units import Units, scaled_settings
+from .tally import Tally, count_in
+from .units import scaled_settings
 from .validation import Validation, hold_out
 from .versions import Versioned
 from .weights import Weights, restart
@@ -188,7 +188,9 @@ class BaseMLP(Versioned, ABC):
             held = self._weigh(held, learn=False)
         elif self.early_stopping and not stream and self.solver != "lbfgs":
             rows, held = self._split(rows, point, rng)
-        point, rows = self._count_in(rows, point, fresh, stream)
+        if self._weights.edited:
+            self._tally = self._tally._replace(settled=True, edited=True)
+        self._tally, rows, point = count_in(self, self._tally, rows, point, fresh, stream)
         if not rows.total:
             return None
 
@@ -265,39 +267,11 @@ class BaseMLP(Versioned, ABC):
         else:
             rng = draws.resume(self._split_state)
         kept, held = hold_out(point.net.output, rows.y, rows.weight, self.validation_fraction, rng)
-        if self.standardize:
-            part = rows.take(held)
-            held = np.delete(
-                held, survey(part.x, part.y, part.shares(), point.net.output, True).left_out
-            )
-        return rows._replace(visited=kept), rows.take(held)
-
-    def _count_in(
-        self, rows: Rows, point: Checkpoint, fresh: bool, stream: bool
-    ) -> tuple[Checkpoint, Rows]:
-        """Add the rows to the tally, and let the scaling follow it. Leave wrecking rows out."""
-        before, scaled = self._tally, self.standardize if fresh else point.x_scaler is not None
-        adam = self.solver == "adam"
-        if not scaled:
-            tally = before.add(rows, None, whole=not stream)
-        elif stream:
-            tally, rows = before.add_chunk(rows, point, adam)
-        else:
-            found = survey(rows.x, rows.y, rows.shares(), point.net.output, adam)
-            rows = rows.without(found.left_out)
-            tally = before.add(rows, found.columns, whole=True)._replace(window=None)
-        if self._weights.edited:
-            tally = tally._replace(settled=True, edited=True)
-        if scaled and rows.total:
-            narrow = is_narrow(rows.x)
-            if fresh:
-                assert tally.columns is not None
-                x, y = tally.columns.x_scaler(narrow), tally.columns.y
-                tally = tally._replace(units=Units.choose(self, point, x, y, rows.size, stream))
-            point = rescale(point, before, tally, narrow)
-            point = tally.units.start(point) if fresh else point
-        self._tally = tally if stream else tally._replace(settled=True)
-        return point, rows
+        part = rows.take(held)
+        if self.standardize:  # one stray would be all that the validation loss shows
+            strays = survey(part.x, part.y, part.shares(), point.net.output, adam=True).left_out
+            part = part.without(strays).copy_to_host() if len(strays) else part
+        return rows._replace(visited=kept), part
 
     def _engine(self, point: Checkpoint, rows: Rows, stream: bool) -> str:
         """Streams and L-BFGS are never tiny: nobody knows how many steps they will take."""

@@ -189,7 +189,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         The chance that a hidden neuron is silenced for a training row.
     standardize : bool, default=True
         Scale the columns and the target inside the model. Predictions, `coefs_` and
-        `intercepts_` stay in raw units; the losses and `tol` refer to the scaled target.
+        `intercepts_` stay in raw units; the losses refer to a target of deviation 1.
     device : {"cpu", "cuda", "cuda:N", "auto"} or xpnet.Device, default="cpu"
 
     Attributes

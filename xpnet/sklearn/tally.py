@@ -1,13 +1,13 @@
 """What is known of all rows seen so far, so that a chunk is scaled and weighed as part of them."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..checkpoint import Checkpoint
 from ..scaling import Moments, Scaler
-from ..survey import Columns, measure, survey
+from ..survey import Columns, is_narrow, measure, survey
 from .data import Rows, join
 from .units import Units
 from .weights import from_raw, to_raw, with_layers
@@ -16,6 +16,8 @@ NEAR, FAR = 0.2, 1.0
 """Errors of a scaler's centre or scale, in deviations."""
 SURPRISE = 3
 """How many times a column's scale a chunk may lie from its centre, without a close look."""
+GROWTH = 1.02
+"""The factor by which rows without a surprise must raise the total weight, to move a scaler."""
 WINDOW = 64
 """Enough rows to tell a stray from the rest. A smaller chunk is judged with those before it."""
 
@@ -31,12 +33,19 @@ class Tally(NamedTuple):
     edited: bool = False
     """Whether the user has ever changed them."""
     units: Units = Units()
+    compared: float = 0.0
+    """The total weight when the scalers were last compared with `columns`, or 0 if that is due."""
     window: Rows | None = None
     """The last rows of a stream of small chunks."""
 
     @property
     def mean_weight(self) -> float:
         return self.weight / self.rows
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the scalers may have fallen behind."""
+        return self.weight > GROWTH * self.compared
 
     def add(self, rows: Rows, columns: Columns | None, whole: bool) -> "Tally":
         """Count some rows in. A `whole` data set has weights in a unit of its own."""
@@ -64,6 +73,7 @@ class Tally(NamedTuple):
         rows = rows.without(left_out)
         if not rows.total:
             return tally, rows
+        tally = tally._replace(compared=0.0)
         if complete:  # nothing has been seen but the window, so what was known of it is void
             tally = tally._replace(columns=None)
         return tally.add(rows, columns, whole=False), rows
@@ -83,7 +93,34 @@ class Tally(NamedTuple):
         return _is_far(chunk.x, *x) or bool(y and chunk.y and _is_far(chunk.y, *y))
 
 
-def rescale(point: Checkpoint, before: Tally, after: Tally, narrow: bool) -> Checkpoint:
+def count_in(
+    model: Any, before: Tally, rows: Rows, point: Checkpoint, fresh: bool, stream: bool
+) -> tuple[Tally, Rows, Checkpoint]:
+    """Add `rows` to the tally, leave out those that would wreck training, and scale to suit."""
+    scaled, adam = (
+        model.standardize if fresh else point.x_scaler is not None,
+        model.solver == "adam",
+    )
+    if not scaled:
+        tally = before.add(rows, None, whole=not stream)
+    elif stream:
+        tally, rows = before.add_chunk(rows, point, adam)
+    else:
+        columns, left_out = survey(rows.x, rows.y, rows.shares(), point.net.output, adam)
+        rows = rows.without(left_out)
+        tally = before.add(rows, columns, whole=True)._replace(window=None, compared=0.0)
+    if scaled and tally.columns and rows.total and tally.is_due:
+        narrow = is_narrow(rows.x)
+        if fresh:
+            x, y = tally.columns.x_scaler(narrow), tally.columns.y
+            tally = tally._replace(units=Units.choose(model, point, x, y, rows.size, stream))
+        point = _rescale(point, before, tally, narrow)
+        point = tally.units.start(point) if fresh else point
+        tally = tally._replace(compared=tally.weight)
+    return tally if stream else tally._replace(settled=True), rows, point
+
+
+def _rescale(point: Checkpoint, before: Tally, after: Tally, narrow: bool) -> Checkpoint:
     """`point` with scalers that suit `after`. `narrow` says whether the inputs are float32.
 
     Weights that a stream is still forming stay as they are, and the scalers are dragged along

@@ -19,6 +19,8 @@ FEWEST_ROWS, LEAST_ROOM = 10, 0.2
 """Tables of fewer rows cannot be judged, and with fewer parameters per row little is overfitted."""
 LEAST_SCALE, MOST_SCALE, MOST_CENTRE = 0.01, 8, 10
 """The bounds of a moderate column, on which a network can be trained raw."""
+MOST_RATIO = 10
+"""How many times a moderate column's scale its own centre may be, and the table's typical scale."""
 NEAR_STANDARD = 0.5
 """The typical scale from which moderate columns are not worth magnifying."""
 RAW_PACE, SCALED_PACE = 0.05, 0.15
@@ -69,7 +71,7 @@ class Units(NamedTuple):
         deviation = float(y.deviation.min()) if y else 1.0
         length = 0.0 if stream else _length(model, rows, deviation)
         units = cls(calm_start=y is not None)
-        if _is_moderate(x).all():
+        if _is_moderate(x).all() and MOST_RATIO * x.scale.min() >= _typical(x):
             units = units._for_inputs(model, x, length * max(len(point.net.sizes) - 2, 1))
         return units._for_target(model, y, length, room) if y else units
 
@@ -87,7 +89,7 @@ class Units(NamedTuple):
         return self._replace(stretch=stretch, centre_target=not raw)
 
     def _for_inputs(self, model: Any, x: Scaler, length: float) -> "Units":
-        typical = float(np.sqrt(np.mean(x.scale**2)))
+        typical = _typical(x)
         if model.solver == "sgd":  # whose steps, unlike Adam's, shrink with the inputs
             length *= min(typical, 1)
         large = typical >= NEAR_STANDARD
@@ -132,7 +134,12 @@ def scaled_settings(model: Any, point: Checkpoint) -> tuple[float, float]:
 
 
 def _is_moderate(x: Scaler) -> np.ndarray:
-    return (x.scale >= LEAST_SCALE) & (x.scale <= MOST_SCALE) & (np.abs(x.centre) <= MOST_CENTRE)
+    near_zero = np.abs(x.centre) <= np.minimum(MOST_CENTRE, MOST_RATIO * x.scale)
+    return (x.scale >= LEAST_SCALE) & (x.scale <= MOST_SCALE) & near_zero
+
+
+def _typical(x: Scaler) -> float:
+    return float(np.sqrt(np.mean(x.scale**2)))
 
 
 def _length(model: Any, rows: int, deviation: float) -> float:

@@ -115,13 +115,12 @@ class Weights:
 
 def to_raw(point: Checkpoint) -> HostLayers:
     """The layers with the scaling folded in."""
-    counts = point.net.output == "poisson"
-    return raw_weights(point.host_layers(), point.x_scaler, point.y_scaler, counts)
+    return raw_weights(point.host_layers(), point.x_scaler, point.logit_scaler)
 
 
 def from_raw(point: Checkpoint, layers: HostLayers) -> HostLayers:
     """The inverse of `to_raw`, for any layers."""
-    return scaled_weights(layers, point.x_scaler, point.y_scaler, point.net.output == "poisson")
+    return scaled_weights(layers, point.x_scaler, point.logit_scaler)
 
 
 def with_layers(point: Checkpoint, layers: HostLayers) -> Checkpoint:
