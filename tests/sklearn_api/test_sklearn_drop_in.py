@@ -1,0 +1,87 @@
+"""Changing the import does not make a job worse: a few calls of benchmarks/drop_in.py."""
+
+import pickle
+
+import numpy as np
+import pytest
+from sklearn import neural_network
+
+import xpnet.sklearn
+from benchmarks import drop_in
+from xpnet.sklearn import MLPRegressor
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+RNG = np.random.default_rng(0)
+X, X_TEST = RNG.normal(size=(2, 4000, 6))
+y, y_TEST = (a @ [0.7, 0.5, 0.5, 0, 0, 0] + RNG.normal(size=4000) for a in (X, X_TEST))
+
+
+@pytest.mark.parametrize(
+    ("table", "call"),
+    [
+        ("make_regression", "tol=0.1"),
+        ("make_regression", "sgd"),
+        ("make_regression", "one pass"),
+        ("diabetes, standardised", "max_iter=1000"),
+        ("diabetes", "lbfgs"),
+        ("diabetes, from 0 to 1", "rate 0.01"),
+        ("iris", "defaults"),
+        ("noisy labels, from 0 to 1", "lbfgs, alpha=1"),
+        ("classes, 1% of 9999", "early_stopping"),
+        ("cancer, standardised", "one sorted pass"),
+    ],
+)
+def test_a_call_scores_as_well_as_in_scikit_learn(table, call):
+    ours, theirs = (drop_in.mean_score(lib, table, call) for lib in (xpnet.sklearn, neural_network))
+    assert ours >= theirs - drop_in.MARGIN
+
+
+@pytest.mark.parametrize(("table", "least"), [("wine", 0.95), ("diabetes", 0.35), ("prices", 0.9)])
+def test_the_gains_stay_where_scikit_learn_fails(table, least):
+    assert drop_in.mean_score(xpnet.sklearn, table, "defaults") > least
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(0.02, 0), (0.1, 9)])
+def test_one_awkward_column_among_moderate_ones_is_still_learnt(unit, offset):
+    table = X[:600] * [unit, 1, 1, 1, 1, 1] + [offset, 0, 0, 0, 0, 0]
+    assert MLPRegressor(random_state=0).fit(table, X[:600, 0]).score(table, X[:600, 0]) > 0.95
+
+
+def test_losses_are_those_of_a_target_of_deviation_one_however_long_the_run():
+    target = 100 * y[:300]
+    for max_iter in (5, 1000):
+        model = MLPRegressor(max_iter=max_iter, alpha=0, random_state=0)
+        model.fit(X[:300], target, X_val=X[:300], y_val=target)
+        unexplained = 1 - model.score(X[:300], target)
+        assert model.validation_loss_curve_[-1] == pytest.approx(unexplained / 2)
+        assert model.best_loss_ == pytest.approx(unexplained / 2, rel=0.05)
+
+
+def stream(library, target, chunks):
+    model = library.MLPRegressor(random_state=0)
+    for rows in chunks:
+        model.partial_fit(X[rows], target[rows])
+    return model
+
+
+ORDER = np.argsort(y)
+SORTED = {
+    "rising": np.split(ORDER, 40),
+    "falling": np.split(ORDER[::-1], 40),
+    "shuffled within chunks": [RNG.permutation(rows) for rows in np.split(ORDER, 40)],
+    "two passes": 2 * np.split(ORDER, 20),
+}
+
+
+@pytest.mark.parametrize("chunks", SORTED)
+@pytest.mark.parametrize("form", [np.asarray, np.round, lambda y: 50 + 10 * y])
+def test_a_stream_that_is_sorted_by_a_noisy_target(chunks, form):
+    ours, theirs = (stream(lib, form(y), SORTED[chunks]) for lib in (xpnet.sklearn, neural_network))
+    assert ours.score(X_TEST, form(y_TEST)) > max(theirs.score(X_TEST, form(y_TEST)), 0.25)
+    assert ours.t_ == theirs.t_
+
+
+def test_a_stream_in_no_order_keeps_no_rows():
+    few, many = (stream(xpnet.sklearn, y, np.split(np.arange(n), 2)) for n in (200, 4000))
+    assert len(pickle.dumps(many)) < len(pickle.dumps(few)) + 100
