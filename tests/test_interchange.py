@@ -105,3 +105,7 @@ def test_from_torch_refuses_the_rest_by_name():
     ):
         with pytest.raises(ValueError, match=cause):
             xpnet.Network.from_torch(nn.Sequential(nn.Linear(13, 4), *modules), output="softmax")
+    with pytest.raises(ValueError, match="gaps between quantiles"):
+        xpnet.Network.from_torch(
+            nn.Sequential(nn.Linear(13, 2)), output=xpnet.losses.Quantile([0.1, 0.9])
+        )

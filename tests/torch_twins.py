@@ -121,7 +121,7 @@ def run(stack, parameters, x, mask):
 def predict(loss, z):
     if loss == "quantile":
         lowest, *gaps = z.chunk(len(LEVELS), dim=1)
-        steps = [rise * gap.exp() for rise, gap in zip(np.diff(LEVELS), gaps, strict=True)]
+        steps = [3 * rise * gap.abs() for rise, gap in zip(np.diff(LEVELS), gaps, strict=True)]
         return torch.stack([lowest, *steps], dim=1).cumsum(dim=1).flatten(1)
     if loss == "gaussian":
         mean, log_deviation = z.chunk(2, dim=1)

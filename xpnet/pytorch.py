@@ -8,6 +8,7 @@ from torch import nn
 
 from .model.activations import LEAK, STRAIGHT, Activation
 from .model.layers import Dense, Dropout, Layer, LayerNorm
+from .model.losses import Quantile
 
 Parameters = tuple[np.ndarray, ...]
 
@@ -33,6 +34,11 @@ def read_sequential(model: Any, output: object) -> tuple[int, list[Layer], list[
     """
     if type(model) is not nn.Sequential:
         raise TypeError(f"from_torch needs a torch.nn.Sequential, not a {type(model).__name__}")
+    if isinstance(output, Quantile) and output.per_target > 1:
+        raise ValueError(
+            "a Quantile reads the last layer as gaps between quantiles, so the copy would predict "
+            'something else. Copy it with output="linear", and then call with_head.'
+        )
     modules = list(_unnested(model))
     if modules and _is_output(modules[-1], output):
         modules.pop()

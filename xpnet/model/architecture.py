@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from .activations import RECTIFIERS, Activation
-from .initialisers import Initialiser, glorot, he
+from .initialisers import Constant, Initialiser, glorot, he
 from .layers import Dense, Fork, Join, Layer, Parameter, unroll
 from .losses import OUTPUTS, Output
 from .passes import Placed
@@ -103,6 +103,9 @@ class Architecture:
                 shape, start, _ = self.parameters[name]
                 rule = he if self._is_rectified(place) else glorot
                 starts[name] = start or rule(shape, self._reach(place))
+        if "b" in self.head and any(self.loss.biases):
+            row = [bias for bias in self.loss.biases for _ in range(self.targets)]
+            starts[self.head["b"]] = Constant(row)
         return starts
 
     @cached_property

@@ -12,6 +12,9 @@ from ..errors import check_count, check_flag, check_number
 from .initialisers import Constant, Initialiser, Shape
 from .types import Array, Arrays, Namespace
 
+__all__ = ["Dense", "Dropout", "LayerNorm", "Residual"]
+"""What `xpnet.layers` shows, beside `Activation`."""
+
 
 class Parameter(NamedTuple):
     """An array that a layer learns."""

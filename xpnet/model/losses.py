@@ -14,6 +14,12 @@ from ..errors import check_functions, check_number
 from .activations import sigmoid
 from .types import Array, Arrays, Namespace, cast
 
+__all__ = ["Absolute", "Gaussian", "Huber", "Loss", "Quantile"]
+"""What `xpnet.losses` shows."""
+
+GAP = 3
+"""About how far apart a normal variable's quantiles are, in deviations, for each unit of level."""
+
 
 class Output:
     """What a network predicts, and how that is judged. The defaults predict the logits."""
@@ -29,6 +35,11 @@ class Output:
     def per_target(self) -> int:
         """The outputs for each target. They come in so many blocks, with a column a target."""
         return 1
+
+    @property
+    def biases(self) -> Sequence[float]:
+        """Where the last layer's biases start, in each block."""
+        return [0.0] * self.per_target
 
     def predict(self, xp: Namespace, z: Array, c: Arrays) -> Array:
         return z
@@ -64,7 +75,6 @@ class Output:
         return centre, scale
 
 
-@dataclass(frozen=True)
 class Sigmoid(Output):
     """A probability for each column, with its cross-entropy."""
 
@@ -80,7 +90,6 @@ class Sigmoid(Output):
         return xp.maximum(z, 0.0) - z * y + xp.log1p(xp.exp(-xp.abs(z)))
 
 
-@dataclass(frozen=True)
 class Softmax(Output):
     """Probabilities that add up to 1, with their cross-entropy."""
 
@@ -105,7 +114,6 @@ class Softmax(Output):
         return log_total - xp.sum(y * shifted, axis=1, keepdims=True)
 
 
-@dataclass(frozen=True)
 class Linear(Output):
     """Any number, with half the squared error."""
 
@@ -116,7 +124,6 @@ class Linear(Output):
         return 0.5 * error * error
 
 
-@dataclass(frozen=True)
 class Poisson(Output):
     """An expected count, with half the Poisson deviance."""
 
@@ -213,12 +220,12 @@ class Huber(Output):
 
 
 class _Blocks(Output):
-    """An output whose first block is a place, and whose others are logarithms of distances.
+    """An output whose first block is a place, and whose others are distances from it.
 
     Columns are moved by products with matrices of zeros and ones, which every engine can run.
     """
 
-    reach = 0.1  # an exponential would magnify the noise of the first weights
+    reach = 0.1  # so that the distances start about alike in all rows
 
     def spread(self, xp: Namespace, y: Array, outputs: int, c: Arrays) -> Array:
         return y @ xp.astype(c["targets"].mT == c["column.target"], y.dtype)
@@ -230,11 +237,6 @@ class _Blocks(Output):
             "column.target": numbers % targets,
             "column.block": numbers // targets,
         }
-
-    def logit_scaling(self, xp: Namespace, centre: Array, scale: Array) -> tuple[Array, Array]:
-        others = self.per_target - 1
-        shift = xp.concat([centre, *[xp.log(scale)] * others], axis=1)
-        return shift, xp.concat([scale, *[xp.ones_like(scale)] * others], axis=1)
 
     def _related(self, xp: Namespace, c: Arrays, blocks: Array, dtype: object) -> Array:
         """A matrix with 1 where two columns are of one target, and `blocks` is true of them."""
@@ -280,14 +282,16 @@ class Quantile(_Blocks):
     def per_target(self) -> int:
         return len(self.levels)
 
+    @property
+    def biases(self) -> Sequence[float]:
+        return [0.0] + [1.0] * (self.per_target - 1)
+
     def predict(self, xp: Namespace, z: Array, c: Arrays) -> Array:
-        """The lowest quantile is a logit. Each of the others adds a positive gap to the last."""
-        steps = xp.where(c["column.block"] == 0, z, self._gaps(xp, z, c))
-        return steps @ self._running_total(xp, c, z.dtype)
+        """The lowest quantile is a logit. Each of the others lies a logit's size above the last."""
+        return (z * self._factors(xp, z, c)) @ self._running_total(xp, c, z.dtype)
 
     def backward(self, xp: Namespace, z: Array, c: Arrays, delta: Array) -> Array:
-        by_step = delta @ self._running_total(xp, c, z.dtype).mT
-        return by_step * xp.where(c["column.block"] == 0, 1.0, self._gaps(xp, z, c))
+        return (delta @ self._running_total(xp, c, z.dtype).mT) * self._factors(xp, z, c)
 
     def loss(self, xp: Namespace, z: Array, y: Array, c: Arrays) -> Array:
         excess = self.predict(xp, z, c) - y
@@ -297,8 +301,8 @@ class Quantile(_Blocks):
         return self.backward(xp, z, c, self._tilt(xp, self.predict(xp, z, c) - y, c))
 
     def constants(self, xp: Namespace, targets: int, scale: Array | None) -> dict[str, Array]:
-        rises = [high - low for low, high in itertools.pairwise((0.0, *self.levels))]
-        rows = {"quantile.level": self.levels, "quantile.rise": rises}
+        gaps = [GAP * (high - low) for low, high in itertools.pairwise(self.levels)]
+        rows = {"quantile.level": self.levels, "quantile.gap": [1.0, *gaps]}
         return super().constants(xp, targets, scale) | {
             name: xp.repeat(xp.asarray([row]), targets, axis=1) for name, row in rows.items()
         }
@@ -306,9 +310,14 @@ class Quantile(_Blocks):
     def unit(self, xp: Namespace, scale: Array) -> Array:
         return xp.tile(scale, (1, self.per_target))
 
-    def _gaps(self, xp: Namespace, z: Array, c: Arrays) -> Array:
-        """Close levels start with close quantiles."""
-        return xp.exp(z) * cast(xp, c["quantile.rise"], z.dtype)
+    def logit_scaling(self, xp: Namespace, centre: Array, scale: Array) -> tuple[Array, Array]:
+        no_shifts = [xp.zeros_like(centre)] * (self.per_target - 1)
+        return xp.concat([centre, *no_shifts], axis=1), self.unit(xp, scale)
+
+    def _factors(self, xp: Namespace, z: Array, c: Arrays) -> Array:
+        """What turns the logits into the lowest quantile, and into gaps that are not negative."""
+        gap = cast(xp, c["quantile.gap"], z.dtype)
+        return xp.where(z >= 0, gap, xp.where(c["column.block"] == 0, gap, -gap))
 
     def _running_total(self, xp: Namespace, c: Arrays, dtype: object) -> Array:
         return self._related(xp, c, c["column.block"].mT <= c["column.block"], dtype)
@@ -323,7 +332,8 @@ class Gaussian(_Blocks):
     """A normal distribution for each target, with its negative log-likelihood.
 
     The network needs two outputs for each target: first all the means, then all the standard
-    deviations. As in `torch.nn.GaussianNLLLoss`, the constant `log(2 pi) / 2` is left out.
+    deviations, whose logarithms the last layer computes. As in `torch.nn.GaussianNLLLoss`, the
+    constant `log(2 pi) / 2` is left out.
 
     Examples
     --------
@@ -364,6 +374,10 @@ class Gaussian(_Blocks):
 
     def unit(self, xp: Namespace, scale: Array) -> Array:
         return xp.ones((1, 2 * scale.shape[1]))
+
+    def logit_scaling(self, xp: Namespace, centre: Array, scale: Array) -> tuple[Array, Array]:
+        shift = xp.concat([centre, xp.log(scale)], axis=1)
+        return shift, xp.concat([scale, xp.ones_like(scale)], axis=1)
 
     def _score(self, xp: Namespace, z: Array, y: Array, c: Arrays) -> tuple[Array, Array]:
         """The error in deviations, and one over the deviation, in both of a target's columns."""

@@ -119,7 +119,6 @@ class Logits:
         return z
 
 
-@dataclass(frozen=True)
 class Predict(Logits):
     """The outputs, in raw units."""
 
@@ -127,7 +126,6 @@ class Predict(Logits):
         return self.net.loss.predict(xp, in_raw_units(xp, z, data), data)
 
 
-@dataclass(frozen=True)
 class InputGradients(Logits):
     """The derivatives by the raw inputs of one output: that at which the row `pick` has its 1."""
 
