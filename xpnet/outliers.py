@@ -20,6 +20,8 @@ MOST_STRAYS, MOST_CODES = 0.1, 3
 """Beyond a gap, more than this share of rows is a second cluster, unless it has so few values."""
 NORMAL_QUARTILE = 1.15
 """The distance from the median, in deviations, within which three normal values of four lie."""
+SKEWED = 2
+"""How many times farther from the median one quartile lies than the other, in a skewed column."""
 TAIL = 20
 """The most spreads from the median at which the farthest twentieth of a heavy tail may begin."""
 
@@ -29,7 +31,8 @@ class Bulk(NamedTuple):
 
     mean: float
     deviation: float
-    median: float
+    peak: float
+    """Near its commonest values: the median, or in a skewed column the nearer quartile."""
     spread: float
     """The deviation that it would have without a heavy tail."""
     strays: np.ndarray
@@ -75,7 +78,14 @@ def find_bulk(
     quartile, tail = _quantiles(distance[moved], weight[moved], 0.75, 0.95)
     spread = thinning * max(quartile / NORMAL_QUARTILE, tail / TAIL)
     farthest = distance[counted].max()
-    return Bulk(mean, np.sqrt(variance), median, spread, strays, distance[strays], farthest)
+    peak = _peak(*_quantiles(values[sample], weight[sample], 0.25, 0.5, 0.75))
+    return Bulk(mean, np.sqrt(variance), peak, spread, strays, distance[strays], farthest)
+
+
+def _peak(low: float, median: float, high: float) -> float:
+    if high - median > SKEWED * (median - low):
+        return low
+    return high if median - low > SKEWED * (high - median) else median
 
 
 def _edge(distance: np.ndarray, usual: float) -> float:

@@ -18,6 +18,8 @@ RARE = 0.25
 """The share of rows below which a column that is otherwise zero is scaled by its other values."""
 HEAVY = 2
 """How many times its spread a column's deviation must be, for its tail to count as heavy."""
+MOST_CROWDING = 2
+"""How many times finer than its spread the scale of a very heavy-tailed column is."""
 REACH = {
     ("classes", True): 1e6,
     ("classes", False): 1e3,
@@ -50,6 +52,8 @@ class Columns(NamedTuple):
     y: Moments | None
     telling: np.ndarray | bool = False
     """Which inputs tell something of the target, although they vary as little as rounding does."""
+    boost: np.ndarray | float = 1.0
+    """For rows surveyed at once: each input's deviation with its far values, over that in `x`."""
 
     def merge(self, other: "Columns", share: float) -> "Columns":
         """The columns of both sets of rows, of whose weight `other` has `share`."""
@@ -102,6 +106,9 @@ def survey(x: Array, y: Array, weight: Array | None, output: str, adam: bool) ->
         mean[0, column], spread = _centre_and_spread(bulk, amounts)
         deviation[0, column] = max(spread, bulk.farthest / reach)
     columns = rows.plain._replace(x=Moments(mean, deviation), telling=rows.telling())
+    if rows.bulks:
+        boost = rows.plain.x.deviation / np.where(deviation > 0, deviation, 1)
+        columns = columns._replace(boost=np.maximum(boost, 1))
     return Survey(columns, left_out)
 
 
@@ -125,7 +132,10 @@ def _centre_and_spread(bulk: Bulk, amounts: bool) -> tuple[float, float]:
     """Far values keep some say if the target is an amount, whose error grows with them."""
     centre, spread = bulk.mean, bulk.deviation
     if spread > HEAVY * bulk.spread:
-        centre, spread = bulk.median, np.sqrt(spread * bulk.spread) if amounts else bulk.spread
+        # The heavier the tail, the more the other values crowd near the peak.
+        crowding = np.clip(spread / bulk.spread / HEAVY**2, 1, MOST_CROWDING)
+        centre = bulk.peak
+        spread = np.sqrt(spread * bulk.spread) if amounts else bulk.spread / crowding
     if amounts and len(bulk.strays):
         spread = np.clip(bulk.farthest / FAR, spread, MOST_SHRINKING * spread)
     return centre, spread

@@ -21,3 +21,14 @@ def test_arrays_on_a_card_are_scaled_and_scored_as_on_the_host(gpu, cls, y):
     score = model.score(*map(gpu.asarray, (X, y, WEIGHT)))
     assert type(score) is float
     assert score == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("settings", [{}, {"early_stopping": True, "standardize": False}], ids=str)
+@pytest.mark.parametrize(("cls", "y"), JOBS)
+def test_host_data_costs_no_cupy_operation(machine, cls, y, settings):
+    """CuPy would compile a kernel for each."""
+    model = cls(hidden_layer_sizes=4, max_iter=2, device="cuda", random_state=0, **settings)
+    model.fit(X, y).partial_fit(X, y).score(X, y)  # the engine's trial
+    before = machine.count("operation")
+    model.fit(X, y, WEIGHT).partial_fit(X, y).score(X, y)
+    assert machine.count("operation") == before

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import engines
 from ..checkpoint import Checkpoint
-from ..devices import CPU
+from ..devices import CPU, to_host
 from ..engines import densify
 from ..engines.jobs import Engine, Feed, Job, Outcome, Sweep
 from ..model.steps import Train
@@ -119,11 +119,9 @@ class Descent(Trainer):
         job, device = super().job(), self.checkpoint.device
         (rows, data), *others = job.feeds
         if self.shuffles:
-            order = device.asarray(self.shuffles.draw(rows, job.epochs))
-            with device.active():
-                kept = data.get("order")
-                order = order[:, None] if kept is None else device.xp.take(kept, order, axis=0)
-            data = {**data, "order": order}
+            order = self.shuffles.draw(rows, job.epochs)
+            order = to_host(data["order"])[order] if "order" in data else order[:, None]
+            data = {**data, "order": device.asarray(order)}
         if validation := self.problem.validation:
             others.append(validation.feed)
         return job._replace(feeds=(Feed(rows, data), *others))

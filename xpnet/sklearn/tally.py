@@ -106,16 +106,16 @@ def count_in(
     elif stream:
         tally, rows = before.add_chunk(rows, point, adam)
     else:
-        columns, left_out = survey(rows.x, rows.y, rows.shares(), point.net.output, adam)
-        rows = rows.without(left_out)
-        tally = before.add(rows, columns, whole=True)._replace(window=None, compared=0.0)
-    if scaled and tally.columns and rows.total and tally.is_due:
+        found = survey(rows.x, rows.y, rows.shares(), point.net.output, adam)
+        rows = rows.without(found.left_out)
+        tally = before.add(rows, found.columns, whole=True)._replace(window=None, compared=0.0)
+    if scaled and (columns := tally.columns) and rows.total and tally.is_due:
         narrow = is_narrow(rows.x)
         if fresh:
-            x, y = tally.columns.x_scaler(narrow), tally.columns.y
-            tally = tally._replace(units=Units.choose(model, point, x, y, rows.size, stream))
+            x = columns.x_scaler(narrow)
+            tally = tally._replace(units=Units.choose(model, point, columns, x, rows.size, stream))
         point = _rescale(point, before, tally, narrow)
-        point = tally.units.start(point) if fresh else point
+        point = tally.units.start(point, columns.boost) if fresh else point
         tally = tally._replace(compared=tally.weight)
     return tally if stream else tally._replace(settled=True), rows, point
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ..checkpoint import Checkpoint
 from ..scaling import Moments, Scaler
+from ..survey import Columns
 from .descent import batch_size
 from .weights import with_layers
 
@@ -21,6 +22,8 @@ LEAST_SCALE, MOST_SCALE, MOST_CENTRE = 0.01, 8, 10
 """The bounds of a moderate column, on which a network can be trained raw."""
 MOST_RATIO = 10
 """How many times a moderate column's scale its own centre may be, and the table's typical scale."""
+MOST_BOOST = 8
+"""How many times its far values may raise a column's deviation, if a classifier takes it raw."""
 NEAR_STANDARD = 0.5
 """The typical scale from which moderate columns are not worth magnifying."""
 RAW_PACE, SCALED_PACE = 0.05, 0.15
@@ -39,8 +42,8 @@ SLIGHT = 1e-4
 """scikit-learn's default `alpha` and `tol`, which hold no scaled network back."""
 LOOSE_TOL = 1e-3
 """With this `tol`, over the target's variance, a run may end at any time."""
-LBFGS_CENTRE = 10
-"""The deviations from zero within which L-BFGS soon finds a target's mean."""
+SOON = 0.05
+"""The share of the size that an output can reach, which it reaches early in a run."""
 SHORT_LBFGS = 30
 """The iterations below which L-BFGS is far from converging."""
 
@@ -60,10 +63,10 @@ class Units(NamedTuple):
 
     @classmethod
     def choose(
-        cls, model: Any, point: Checkpoint, x: Scaler, y: Moments | None, rows: int, stream: bool
+        cls, model: Any, point: Checkpoint, columns: Columns, x: Scaler, rows: int, stream: bool
     ) -> "Units":
-        """Suit the settings of `model` to the standard scaler `x` and the target's moments."""
-        room = point.n_parameters / rows
+        """Suit the settings of `model` to `columns`, whose standard scaler of inputs is `x`."""
+        room, y = point.n_parameters / rows, columns.y
         if rows < FEWEST_ROWS or room < LEAST_ROOM:
             return cls()
         if y and (point.net.output != "linear" or y.for_targets().flat.any()):
@@ -71,21 +74,24 @@ class Units(NamedTuple):
         deviation = float(y.deviation.min()) if y else 1.0
         length = 0.0 if stream else _length(model, rows, deviation)
         units = cls(calm_start=y is not None)
-        if _is_moderate(x).all() and MOST_RATIO * x.scale.min() >= _typical(x):
+        alike = MOST_RATIO * x.scale.min() >= _typical(x)
+        tame = columns.y is not None or np.max(columns.boost) <= MOST_BOOST
+        if alike and tame and _is_moderate(x).all():
             units = units._for_inputs(model, x, length * max(len(point.net.sizes) - 2, 1))
         return units._for_target(model, y, length, room) if y else units
 
     def _for_target(self, model: Any, y: Moments, length: float, room: float) -> "Units":
-        deviation, most = float(y.deviation.min()), GROWTH * length**2
-        if model.solver == "sgd":  # momentum lengthens its steps
+        deviation, reach = float(y.deviation.min()), GROWTH * length**2
+        most = min(reach, MOST_STRETCH * (max(room, 1) if model.solver == "lbfgs" else room) ** 2)
+        if model.solver == "sgd":  # momentum lengthens its steps, and magnified inputs do too
             most = min(most / (1 - model.momentum + 1e-9), SGD_STRETCH / model.learning_rate_init)
-        most = min(most, MOST_STRETCH * room**2)
+            most = 1 if self.least_scale == 1 else most
         stretch = min(deviation, most if most >= LEAST_STRETCH else 1)
         if self.centre_inputs or not length or deviation < LEAST_TARGET:
             return self._replace(stretch=max(stretch, 1))
         # Raw inputs, and perhaps a raw scale: then the centre stays too, if it is soon reached.
-        reach = LBFGS_CENTRE * deviation if model.solver == "lbfgs" else 0
-        raw = stretch == deviation and np.abs(y.mean).max() <= max(reach, 1)
+        near = max(1, min(SOON * reach, MOST_RATIO * deviation))
+        raw = stretch == deviation and np.abs(y.mean).max() <= near
         return self._replace(stretch=stretch, centre_target=not raw)
 
     def _for_inputs(self, model: Any, x: Scaler, length: float) -> "Units":
@@ -113,13 +119,19 @@ class Units(NamedTuple):
         centre = standard.centre if self.centre_target else np.zeros_like(standard.centre)
         return Scaler(centre, standard.scale / self.stretch)
 
-    def start(self, point: Checkpoint) -> Checkpoint:
-        """A new network, with a last layer that suits the scaled target."""
-        if not self.calm_start or point.y_scaler is None:
+    def start(self, point: Checkpoint, boost: np.ndarray | float) -> Checkpoint:
+        """A new regressor whose first outputs are no wilder than its target.
+
+        The weights of inputs with far values shrink by their `boost`.
+        """
+        if point.y_scaler is None or not (self.calm_start or np.max(boost) > 1):
             return point
-        *hidden, (W, b) = point.host_layers()
-        factor = np.clip(1 / point.y_scaler.scale, LEAST_START, 1)
-        return with_layers(point, [*hidden, (W * factor, b * factor)])
+        layers = point.host_layers()
+        layers[0] = layers[0][0] / np.transpose(boost), layers[0][1]
+        if self.calm_start:
+            factor = np.clip(1 / point.y_scaler.scale, LEAST_START, 1)
+            layers[-1] = layers[-1][0] * factor, layers[-1][1] * factor
+        return with_layers(point, layers)
 
 
 def scaled_settings(model: Any, point: Checkpoint) -> tuple[float, float]:
