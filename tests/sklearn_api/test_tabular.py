@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from xpnet import training
 from xpnet.sklearn import TabularClassifier, TabularRegressor
-from xpnet.sklearn.tabular import blend, estimators, features
+from xpnet.sklearn.tabular import estimators, features, tasks
 
 QUICK = {"n_members": 1, "hidden_layer_sizes": 16, "epochs": 6, "random_state": 0}
 RANDOM_HOLDOUT = {
@@ -153,7 +153,7 @@ def test_a_sorted_table_is_learnt_as_well_in_portions(monkeypatch):
         features.Rows, "inputs", lambda x, *rest: sizes.append(x.count) or inputs(x, *rest)
     )
     for name, value in {"WHOLE_ON_CPU": 0, "PORTION_INPUTS": 1, "PORTION_ROWS": 1000}.items():
-        monkeypatch.setattr(blend, name, value)
+        monkeypatch.setattr(tasks, name, value)
     assert model.fit(X.iloc[rows], y[rows], weight).score(*unseen) > whole - 0.005 > 0.95
     assert max(sizes) == 1000
     assert max(epochs for _, epochs in model.blend_) == 16

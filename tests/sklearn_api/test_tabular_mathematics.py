@@ -6,14 +6,16 @@ from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime, minimize
 from scipy.special import expit
 
-from xpnet import engines
+from xpnet import engines, layers
+from xpnet.checkpoint import stacked
 from xpnet.devices import resolve, to_host
 from xpnet.engines.jobs import Feed, Job, Sweep
-from xpnet.model.gates import GatedTrain
-from xpnet.model.steps import Architecture
-from xpnet.sklearn.tabular.blend import EVENNESS, LEAST_SHARE, _holdouts, best_shares
+from xpnet.model.gates import Gated
+from xpnet.model.steps import Train
+from xpnet.sklearn.tabular import tasks
+from xpnet.sklearn.tabular.judging import EVENNESS, LEAST_SHARE, best_shares
 
-SHAPES = {"w0": (5, 7), "b0": (1, 7), "w1": (7, 1), "b1": (1, 1), "gate": (5, 1)}
+SHAPES = {"w0": (5, 7), "b0": (1, 7), "w1": (7, 1), "b1": (1, 1), "gate0": (5, 1)}
 
 
 def plain_rule(xp, w, g, slots, s, t):
@@ -24,18 +26,19 @@ def plain_rule(xp, w, g, slots, s, t):
 def test_a_gated_step_follows_the_gradient_at_each_parameters_own_rate(backend):
     rng, device = np.random.default_rng(0), resolve(backend[0])
     state = {name: rng.normal(size=shape) for name, shape in SHAPES.items()}
-    state["gate"] = np.array([[1.0], [0.5], [0.0], [2.0], [0.01]])
+    state["gate0"] = np.array([[1.0], [0.5], [0.0], [2.0], [0.01]])
     x, y = rng.normal(size=(9, 5)), rng.normal(size=(9, 1))
-    scalars = {"rate": 0.1, "toll": 3.0, "step": 0}
+    scalars = {"rate": 0.1, "toll.gate0": 3.0, "step": 0}
     for name in SHAPES:
         scalars |= {f"pace.{name}": rng.uniform(0.5, 1), f"shrink.{name}": rng.uniform()}
 
     def loss(flat, name):
         p = state | {name: flat.reshape(SHAPES[name])}
-        z = (x * p["gate"].T) @ p["w0"] + p["b0"]
+        z = (x * p["gate0"].T) @ p["w0"] + p["b0"]
         return np.mean((z * expit(z) @ p["w1"] + p["b1"] - y) ** 2) / 2
 
-    step = GatedTrain(Architecture((5, 7, 1), "silu", "linear"), plain_rule, ())
+    net = stacked(5, [Gated(7), layers.Activation("silu"), layers.Dense(1)], "linear")
+    step = Train(net, plain_rule, ())
     feed = Feed(9, {"x": device.asarray(x), "y": device.asarray(y)})
     job = Job({name: device.asarray(array) for name, array in state.items()}, (feed,), scalars)
     (outcome,) = engines.select(backend[1], device).run((Sweep(step, 9),), [job])
@@ -44,7 +47,7 @@ def test_a_gated_step_follows_the_gradient_at_each_parameters_own_rate(backend):
         g = approx_fprime(old.ravel(), loss, 1e-7, name).reshape(old.shape)
         rate = 0.1 * scalars[f"pace.{name}"]
         expected = old - rate * (g + scalars[f"shrink.{name}"] * old)
-        if name == "gate":
+        if name == "gate0":
             expected = np.maximum(expected - 3 * rate, 0)
             assert 0 < np.count_nonzero(expected) < 5
         assert_allclose(to_host(outcome.state[name]), expected, atol=1e-5)
@@ -69,7 +72,7 @@ def test_the_shares_are_the_best_that_add_up_to_one(seed):
 
 def test_holdouts_differ_and_leave_every_class_a_row():
     classes = np.repeat([0, 1, 2], [150, 49, 1])
-    holdouts = list(_holdouts(classes, 12, np.random.RandomState(0)))
+    holdouts = list(tasks.holdouts(classes, 12, np.random.RandomState(0)))
     first = np.concatenate(holdouts[:6])
     assert len(set(first)) == len(first)
     for held in holdouts:

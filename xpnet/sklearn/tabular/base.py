@@ -7,6 +7,7 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import _fit_context
 from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils._param_validation import Interval
@@ -14,16 +15,20 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
 from ...devices import Device, resolve
 from ...errors import check_count
+from ...model.losses import Output
+from ...scaling import learn_targets
 from ..checks import host_values
 from ..versions import Versioned
 from . import version1
-from .blend import Labelled, fit_blend, mix
+from .display import by_name, column_table
 from .features import Encoder, Inputs
+from .fitting import fit_blend
 from .members import Plan, default_batch_size, default_epochs, default_members
 from .names import find_columns, learn_names
 from .reading.columns import Column
 from .reading.sources import open_table
 from .reading.values import Unreadable
+from .tasks import Labelled
 
 FEW_ROWS = 8
 """Up to so many rows are read a value at a time."""
@@ -75,14 +80,14 @@ class BaseTabular(Versioned, ABC):
         self.progress = progress
 
     @abstractmethod
-    def _learn_target(self, y: np.ndarray, weight: np.ndarray | None) -> tuple[int, str]:
+    def _learn_target(self, y: np.ndarray, weight: np.ndarray | None) -> tuple[int, str | Output]:
         """Learn what `_encode_target` needs. Return the networks' number and kind of outputs."""
 
     @abstractmethod
     def _encode_target(
         self, y: np.ndarray, weight: np.ndarray | None, name: str
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """`y` as a float32 column, and the rows' weights in the loss."""
+        """`y` as float32 columns, and the rows' weights in the loss."""
 
     def _screen(self, y: np.ndarray, weight: np.ndarray | None, name: str) -> np.ndarray | None:
         """The rows' weights, with zero for those whose target cannot be meant."""
@@ -90,7 +95,8 @@ class BaseTabular(Versioned, ABC):
 
     def _describe_target(self, y: np.ndarray) -> np.ndarray:
         """Standardised columns, for judging inputs and for describing a category's levels."""
-        return y.astype(np.float64)
+        centre, scale = learn_targets(y := y.astype(np.float64), None)
+        return (y - centre) / scale
 
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(
@@ -109,11 +115,13 @@ class BaseTabular(Versioned, ABC):
         ----------
         X : data frame, Arrow table, array, or list of rows or of dicts
             Numbers, booleans, text, categories, dates and durations, any of which may be missing.
-        y : of shape (n_samples,)
+        y : of shape (n_samples,) or (n_samples, n_targets)
+            A classifier's several targets are labels, each 0 or 1.
         sample_weight : of shape (n_samples,), optional
             Only the ratios matter. Rows with a weight of zero are left out.
         X_val, y_val, sample_weight_val : optional
-            Rows to choose the blend on. The networks then hold out none of `X`.
+            Rows for the blend, the importances and the intervals. The networks then hold out none
+            of `X`.
         """
         before = dict(vars(self))
         try:
@@ -126,13 +134,38 @@ class BaseTabular(Versioned, ABC):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.get("_state_version") == 1:
             state["_state_version"] = 2
+            state |= version1.new_settings(self)
             if "_encoder" in state:
-                version1.upgrade(state["_encoder"])
+                version1.upgrade_fitted(state)
         super().__setstate__(state)
+
+    @property
+    def feature_kinds_(self) -> list[str]:
+        """How each column was read, by its place or its name."""
+        check_is_fitted(self, "_blend")
+        kinds = {place: reading.kind for place, reading in self._encoder.readings.items()}
+        return by_name([kinds.get(n, "unused") for n in range(self.n_features_in_)], self._names)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the rises in held-out loss, by its place or its name."""
+        check_is_fitted(self, "_blend")
+        if self._blend.importances is None:
+            raise AttributeError("xpnet 0.1.0 kept no feature_importances_: fit this model again")
+        return by_name(self._blend.importances, self._names)
+
+    def _html_repr(self) -> str:
+        """scikit-learn's diagram, and once fitted a table of the columns."""
+        diagram = super()._html_repr()
+        if "_blend" not in vars(self):
+            return diagram
+        names = self._names or [str(place) for place in range(self.n_features_in_)]
+        return diagram + column_table(self._encoder, names, self._blend.importances)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.target_tags.multi_output = True
         return tags
 
     def _fit(self, data: tuple, validation: tuple) -> None:
@@ -151,11 +184,10 @@ class BaseTabular(Versioned, ABC):
         self.epochs_ = int(self.epochs or default_epochs(len(y)))
         batch_size = default_batch_size(len(y))
         plan = Plan(hidden, outputs, output, self.epochs_, batch_size, device, self.progress)
-        self._parts = fit_blend(plan, self.n_members_, rows, targets, held, rng)
+        self._blend, self.blend_ = fit_blend(
+            plan, self.n_members_, rows, targets, held, len(columns), rng
+        )
         self._placed = self.device
-        self.blend_ = {(part.kind.name, part.epochs): part.share for part in self._parts}
-        kinds = {place: reading.kind for place, reading in encoder.readings.items()}
-        self.feature_kinds_ = [kinds.get(place, "unused") for place in range(len(columns))]
 
     def _check_rows(
         self, X: Any, y: Any, weight: Any, suffix: str = ""
@@ -168,7 +200,10 @@ class BaseTabular(Versioned, ABC):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        y = column_or_1d(host_values(y, f"y{suffix}"), warn=True)
+        y = host_values(y, f"y{suffix}")
+        y = y.toarray() if issparse(y) else y
+        if y.ndim != 2 or y.shape[1] < 2:
+            y = column_or_1d(y, warn=True)
         if len(y) != (rows := len(columns[0].values)):
             raise ValueError(f"X{suffix} has {rows} rows, but y{suffix} has {len(y)}")
         if (weight := host_values(weight, f"sample_weight{suffix}")) is not None:
@@ -197,18 +232,15 @@ class BaseTabular(Versioned, ABC):
 
     def _outputs(self, X: Any) -> Iterator[np.ndarray]:
         """The blend's outputs, a block of rows at a time."""
-        if "_parts" not in vars(self):  # the check itself is slow beside one row's prediction
-            check_is_fitted(self, "_parts")
         blocks = self._inputs(X)
-        if self.device != self._placed:
-            self._parts = [
-                part._replace(networks=[network.to(self.device) for network in part.networks])
-                for part in self._parts
-            ]
-            self._placed = self.device
-        return (mix(self._parts, inputs) for inputs in blocks)
+        return map(self._blend.outputs, blocks)
 
     def _inputs(self, X: Any) -> Iterable[Inputs]:
+        """Blocks of encoded rows. The networks move first, if `device` has changed."""
+        if "_blend" not in vars(self):  # the check itself is slow beside one row's prediction
+            check_is_fitted(self, "_blend")
+        if self.device != self._placed:
+            self._blend, self._placed = self._blend.to(self.device), self.device
         source = open_table(X)
         places = find_columns(self, source)
         if source.count <= FEW_ROWS and (rows := source.rows()) is not None:

@@ -1,16 +1,20 @@
 """`TabularClassifier` and `TabularRegressor`: their targets, and what they predict."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions
 
 from ...devices import Device
-from ...scaling import learn_targets
+from ...errors import check_number
+from ...model.losses import Absolute, Output, Quantile
+from ...scaling import Scaler, learn_targets
 from ..labels import Labels
 from .base import BaseTabular, HostScore
+from .blend import mix
 from .targets import check_labels, check_values, wild
 
 ENCODED_CLASSES = 8
@@ -42,6 +46,9 @@ class TabularClassifier(HostScore, ClassifierMixin, BaseTabular):
         As everywhere in scikit-learn.
     feature_kinds_ : list of str
         How each column was read: "number", "date", "category" or "unused".
+    feature_importances_ : array of float
+        How much the held-out loss rises when a column is shuffled, as shares that add up to 1.
+        Both can be indexed by a column's name.
     blend_ : dict
         The share of the prediction that each (kind of network, epochs trained) has.
     n_members_, epochs_ : int
@@ -75,25 +82,51 @@ class TabularClassifier(HostScore, ClassifierMixin, BaseTabular):
         self.class_weight = class_weight
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return each row's likeliest class."""
-        codes = [self._probabilities(block).argmax(axis=1) for block in self._outputs(X)]
+        """Return each row's likeliest class, or for a multilabel target 0 or 1 for each label.
+
+        Parameters
+        ----------
+        X : table with training's columns, or one row as a dict
+        """
+        blocks = self._outputs(X)
+        if self._labels.multilabel:
+            return np.concatenate([block > 0.5 for block in blocks]).astype(np.int64)
+        codes = [self._probabilities(block).argmax(axis=1) for block in blocks]
         return self._labels.decode(np.concatenate(codes))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return probabilities, with a column for each of `classes_`."""
+        """Return probabilities, with a column for each of `classes_`.
+
+        Parameters
+        ----------
+        X : table with training's columns, or one row as a dict
+        """
         return np.concatenate([self._probabilities(block) for block in self._outputs(X)])
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Return the logarithm of `predict_proba`, which is always finite."""
+        """Return the logarithm of `predict_proba`, which is always finite.
+
+        Parameters
+        ----------
+        X : table with training's columns, or one row as a dict
+        """
         return np.log(self.predict_proba(X))
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
     def _probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        if self._labels.multilabel:
+            return outputs.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
         chances = np.maximum(self._labels.probabilities(outputs), LEAST_PROBABILITY)
         return chances / chances.sum(axis=1, keepdims=True)
 
     def _learn_target(self, y: np.ndarray, weight: np.ndarray | None) -> tuple[int, str]:
-        self._labels = labels = Labels.learn(check_labels(y))
-        self.classes_ = labels.classes
+        y = check_labels(y)
+        labels = Labels(np.arange(y.shape[1]), multilabel=True) if y.ndim == 2 else Labels.learn(y)
+        self._labels, self.classes_ = labels, labels.classes
         self._class_totals = labels.totals(labels.encode(y), weight)
         return labels.outputs, labels.output
 
@@ -104,33 +137,119 @@ class TabularClassifier(HostScore, ClassifierMixin, BaseTabular):
         return codes, self._labels.weigh(self.class_weight, codes, weight, self._class_totals)
 
     def _describe_target(self, y: np.ndarray) -> np.ndarray:
-        commonest = np.argsort(-self._class_totals, kind="stable")
-        rates = (y == commonest[: min(self._labels.outputs, ENCODED_CLASSES)]).astype(np.float64)
-        centre, scale = learn_targets(rates, None)
-        return (rates - centre) / scale
+        if not self._labels.multilabel:
+            commonest = np.argsort(-self._class_totals, kind="stable")
+            y = y == commonest[: min(self._labels.outputs, ENCODED_CLASSES)]
+        return super()._describe_target(y)
 
 
 class TabularRegressor(HostScore, RegressorMixin, BaseTabular):
-    """A blend of small networks that predicts a number from a raw table, with nothing to tune.
+    """A blend of small networks that predicts numbers from a raw table, with nothing to tune.
 
-    It minimises the squared error, and predicts within the range of the training targets. Its
-    parameters and attributes are `TabularClassifier`'s, less those about classes.
+    It predicts within the range of the training targets. It has `TabularClassifier`'s parameters
+    and attributes, less those about classes, and the following.
+
+    Parameters
+    ----------
+    loss : {"squared_error", "absolute_error", "poisson", "quantile"}
+        These predict the mean, the median, the mean of a count or other amount that cannot be
+        negative, and the `quantile`.
+    quantile : float, optional
+        Between 0 and 1. Only `loss="quantile"` reads it, and needs it.
 
     Attributes
     ----------
     wild_rows_ : array of int
         The training rows that were left out since their target is far beyond all others, as 9999
         for "unknown" is. Most tables have none.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = TabularRegressor(random_state=0).fit(X, y)
+    >>> model.predict_interval(X[:5], coverage=0.9).shape
+    (5, 2)
     """
 
+    _parameter_constraints: ClassVar[dict] = {
+        **BaseTabular._parameter_constraints,
+        "loss": [StrOptions({"squared_error", "absolute_error", "poisson", "quantile"})],
+        "quantile": [Interval(Real, 0, 1, closed="neither"), None],
+    }
+
+    def __init__(
+        self,
+        *,
+        loss: str = "squared_error",
+        quantile: float | None = None,
+        n_members: int | None = None,
+        hidden_layer_sizes: Sequence[int] | int = (128, 128, 128),
+        epochs: int | None = None,
+        device: str | Device = "cpu",
+        random_state: Any = None,
+        progress: bool | None = None,
+    ) -> None:
+        super().__init__(
+            n_members=n_members,
+            hidden_layer_sizes=hidden_layer_sizes,
+            epochs=epochs,
+            device=device,
+            random_state=random_state,
+            progress=progress,
+        )
+        self.loss = loss
+        self.quantile = quantile
+
     def predict(self, X: Any) -> np.ndarray:
-        """Return a value for each row."""
-        outputs = np.concatenate(list(self._outputs(X)))
-        return (outputs * self._scaler.scale + self._scaler.centre).clip(*self._range)[:, 0]
+        """Return a value for each row, or a column for each of several targets.
+
+        Parameters
+        ----------
+        X : table with training's columns, or one row as a dict
+        """
+        values = self._in_raw_units(np.concatenate(list(self._outputs(X)))).clip(*self._range)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Return bounds between which the target lies with the chance `coverage`.
+
+        They are calibrated on the held-out rows, so they hold for rows like those. Rows that are
+        harder to predict get wider intervals.
+
+        Parameters
+        ----------
+        X : table with training's columns, or one row as a dict
+        coverage : float
+            Between 0 and 1.
+
+        Returns
+        -------
+        array of shape (rows, 2), or (rows, 2, targets) for several
+            The lower and the upper bounds.
+        """
+        coverage = check_number("coverage", coverage, below=1, positive=True)
+        blocks, blend = self._inputs(X), self._blend
+        if blend.spread is None or blend.record is None:
+            raise ValueError("xpnet 0.1.0 kept nothing to calibrate on: fit this model again")
+        pairs = [(mix([blend.spread], block), blend.outputs(block)) for block in blocks]
+        quantiles, predicted = map(np.concatenate, zip(*pairs, strict=True))
+        bounds = blend.record.bounds(quantiles, predicted, coverage)
+        if self.loss != "quantile":
+            bounds[:, 0], bounds[:, 1] = (
+                np.fmin(bounds[:, 0], predicted),
+                np.fmax(bounds[:, 1], predicted),
+            )
+        bounds = self._in_raw_units(bounds).clip(*self._range)
+        return bounds[:, :, 0] if bounds.shape[2] == 1 else bounds
+
+    def _in_raw_units(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs * self._scaler.scale + self._scaler.centre
 
     def _screen(self, y: np.ndarray, weight: np.ndarray | None, name: str) -> np.ndarray | None:
         counted = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
-        rows = counted[wild(check_values(y, name)[counted, 0])]
+        values = check_values(y, name)[counted]
+        rows = counted[np.any([wild(target) for target in values.T], axis=0)]
         if name == "y":
             self.wild_rows_ = rows
         if len(rows):
@@ -138,15 +257,40 @@ class TabularRegressor(HostScore, RegressorMixin, BaseTabular):
             weight[rows] = 0
         return weight
 
-    def _learn_target(self, y: np.ndarray, weight: np.ndarray | None) -> tuple[int, str]:
+    def _learn_target(self, y: np.ndarray, weight: np.ndarray | None) -> tuple[int, str | Output]:
         counted = slice(None) if weight is None else weight > 0
         values = check_values(y, "y")[counted]
-        self._scaler = learn_targets(values, None if weight is None else weight[counted, None])
-        self._range = values.min(), values.max()
-        return 1, "linear"
+        weight = np.ones(len(values)) if weight is None else weight[counted]
+        self._range = values.min(axis=0), values.max(axis=0)
+        self._scaler, output = _scaling(values, weight, self.loss, self.quantile)
+        return values.shape[1], output
 
     def _encode_target(
         self, y: np.ndarray, weight: np.ndarray | None, name: str
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        scaled = (check_values(y, name) - self._scaler.centre) / self._scaler.scale
-        return scaled.astype(np.float32), weight
+        values, (centre, scale) = check_values(y, name), self._scaler
+        if values.shape[1] != centre.size:
+            raise ValueError(f"{name} has {values.shape[1]} target(s), but y has {centre.size}")
+        if self.loss == "poisson" and (values if weight is None else values[weight > 0]).min() < 0:
+            raise ValueError(f'loss="poisson" needs a {name} that is not negative')
+        return ((values - centre) / scale).astype(np.float32, order="C"), weight
+
+
+def _scaling(
+    values: np.ndarray, weight: np.ndarray, loss: str, quantile: float | None
+) -> tuple[Scaler, str | Output]:
+    """The networks' output, and a scaling under which logits of zero are the best constant."""
+    usual = learn_targets(values, weight[:, None])
+    if loss == "squared_error":
+        return usual, "linear"
+    if loss == "poisson":
+        if values.min() < 0 or not values.any(axis=0).all():
+            raise ValueError('loss="poisson" needs a y that is not negative, and not all zero')
+        return Scaler(np.zeros_like(usual.centre), usual.centre), "poisson"
+    level = 0.5 if loss == "absolute_error" else quantile
+    if level is None:
+        raise ValueError('loss="quantile" needs a level, such as quantile=0.9')
+    centre = np.quantile(values, [level], axis=0, weights=weight, method="inverted_cdf")
+    distance = np.average(np.abs(values - centre), axis=0, weights=weight, keepdims=True)
+    scaler = Scaler(centre, np.where(usual.flat, usual.scale, distance))
+    return scaler, Absolute() if loss == "absolute_error" else Quantile([level])

@@ -30,18 +30,20 @@ MORE_LEVELS, LEAST_ROWS = 224, 5
 """The most further levels that get a ramp each, and the rows that such a level needs."""
 SMOOTHING = 10.0
 """The rows of a level at which its own mean target counts as much as the table's."""
+MOST_MEANS = 8
+"""The targets whose means describe a level."""
 LEAST_DEVIATION = 0.25
 """Scaling treats a smaller deviation as this one, so that a rare value stays moderate."""
 
 
 class Inputs(NamedTuple):
-    """Encoded rows: `plain` columns for every network, then ramps for those that want detail."""
+    """Encoded rows: the plain inputs, then ramps for the networks that want detail."""
 
     matrix: np.ndarray
-    plain: int
 
-    def select(self, ramps: bool) -> np.ndarray:
-        return self.matrix if ramps else np.ascontiguousarray(self.matrix[:, : self.plain])
+    def select(self, chosen: np.ndarray) -> np.ndarray:
+        """Some of the inputs, whose numbers are in rising order."""
+        return self.matrix if len(chosen) == self.matrix.shape[1] else self.matrix.take(chosen, 1)
 
 
 @dataclass
@@ -135,7 +137,7 @@ class Category:
         encoder = TargetEncoder([every], target_type="continuous", smooth=SMOOTHING, cv=folds)
         encoder.set_output(transform="default")
         crossed, means = [], []
-        for target in targets.T:
+        for target in targets.T[:MOST_MEANS]:
             crossed.append(encoder.fit_transform(codes[:, None], target))
             means.append(encoder.transform(every[:, None]))
         self.means = squash(2 * np.hstack(means))
@@ -246,7 +248,7 @@ class Encoder:
         `places` tells where in a row each of training's columns is.
         """
         values = [[reader.read(row[places[at]]) for at, reader in self._readers] for row in rows]
-        return Inputs(self.layout.inputs(np.array(values, np.float64)), self.plain)
+        return Inputs(self.layout.inputs(np.array(values, np.float64)))
 
     @cached_property
     def _readers(self) -> list[tuple[int, Reading | Category]]:
@@ -270,23 +272,21 @@ class Rows:
         crossed = {place: means[rows] for place, means in self.crossed.items()}
         return Rows(self.encoder, count, [values[rows] for values in self.values], crossed)
 
-    def inputs(self, ramps: bool = True) -> Inputs:
-        width = self.encoder.width if ramps else self.encoder.plain
+    def inputs(self) -> Inputs:
+        width = self.encoder.width
         CPU.require_memory(4 * self.count * width, "The encoded table", "Use fewer rows.")
         matrix, start = np.empty((self.count, width), np.float32), 0
-        for block, _ in self.blocks(ramps):
+        for (block,) in self.blocks():
             matrix[start : start + len(block)] = block
             start += len(block)
-        return Inputs(matrix, self.encoder.plain)
+        return Inputs(matrix)
 
-    def blocks(self, ramps: bool = True) -> Iterator[Inputs]:
+    def blocks(self) -> Iterator[Inputs]:
         size = max(256, BLOCK // self.encoder.width)
         for start in range(0, self.count, size):
             block = self.take(slice(start, start + size))
             values = np.array(block.values, np.float64).reshape(-1, block.count).T
-            yield Inputs(
-                self.encoder.layout.inputs(values, ramps, block.crossed), self.encoder.plain
-            )
+            yield Inputs(self.encoder.layout.inputs(values, block.crossed))
 
 
 def _has_three_values(series: np.ndarray) -> bool:

@@ -90,7 +90,7 @@ class Layout:
         categories: Mapping[int, "Category"],
         numbers: Mapping[tuple[int, int], "Number"],
     ) -> None:
-        self.categories = categories
+        self.categories, self.numbers = categories, list(numbers)
         self.means: list[tuple[int, int, slice]] = []
         """For each large category: its place, its canonical column, and its means' inputs."""
         common: list[tuple[int, int, float]] = []
@@ -127,17 +127,29 @@ class Layout:
         self.plain = max(1, len(common) + len(numbers))
         self.width = self.plain + len(further) + len(self.starts)
 
+        by_number = np.array([place for place, _ in numbers], np.intp)
+        by_column = np.array(places, np.intp)
+        common_owners, further_owners = (by_column[x.columns] for x in (self.common, self.further))
+        owners = common_owners, by_number, further_owners, by_number[self.ramp_numbers]
+        self.owners = np.concatenate(owners) if places else np.zeros(1, np.intp)
+        """The place of the column that each input comes from."""
+
+    def inputs_of(self, key: tuple[int, int]) -> np.ndarray:
+        """The inputs of one of the numbers: its scaled value, and then its ramps."""
+        number, first_ramp = self.numbers.index(key), self.plain + len(self.further.columns)
+        own_ramps = first_ramp + np.flatnonzero(self.ramp_numbers == number)
+        return np.append(len(self.common.columns) + number, own_ramps)
+
     def inputs(
         self,
         values: np.ndarray,
-        with_ramps: bool = True,
         crossed: Mapping[int, np.ndarray] | None = None,
     ) -> np.ndarray:
         """The float32 inputs for float64 `values`, which have a column for each column in use.
 
         `crossed` replaces the means of large categories, by their place.
         """
-        width = self.width if with_ramps else self.plain
+        width = self.width
         if not values.shape[1]:
             return np.zeros((len(values), width), np.float32)
         out, size = np.empty((len(values), width), np.float32), max(1, CHUNK // width)

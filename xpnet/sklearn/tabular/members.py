@@ -1,28 +1,28 @@
-"""The recipe: three kinds of network, and how one of each kind is started and trained.
+"""The recipe: the kinds of network, and how one of each kind is started and trained.
 
 The gates and the rates by layer follow RealMLP (Holzmüller, Grinsztajn and Steinwart, 2024).
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ...checkpoint import create
-from ...devices import Device, to_host
-from ...engines.jobs import Job, Outcome, Sweep
+from ...checkpoint import Checkpoint, architecture, create, draw, stacked
+from ...devices import CPU, Device, to_host
+from ...engines.jobs import Feed
 from ...inputs import Examples
-from ...model.gates import GatedTrain, ungated
-from ...model.steps import Architecture
-from ...model.types import Array
-from ...network import Network
+from ...model.activations import Activation
+from ...model.gates import Gated
+from ...model.initialisers import Constant, Initialiser, Normal
+from ...model.layers import Dense, Layer
+from ...model.losses import Output
+from ...model.types import Array, Arrays
 from ...optimizers import Adam
-from ...scaling import HostLayers
 from ...schedules import CosineDecay
-from ...training import Options, Trainer, begin
+from ...stopping import Run, StoppingRule
+from ...training import Options, RowOrder, Trainer, begin
 
 
 class Kind(NamedTuple):
@@ -52,6 +52,10 @@ KINDS = (
     Kind("sharp", "relu"),
     Kind("sparse", "relu", evidence=3.0, gate_pace=0.5, toll=0.25, decay=2.0, length=0.25),
 )
+SPREAD = Kind("spread", "relu", gate_pace=0.5, toll=0.1, decay=2.0, length=0.25)
+"""The network whose quantiles show how hard each row is to predict."""
+SCOUT, TIMELESS = Kind("scout", "relu", length=0.2), Kind("timeless", "relu", length=0.5)
+"""The networks for rows from after the training period: see `later.py`."""
 
 RATE, BIAS_PACE, BETAS, DROPOUT = 0.1, 0.05, (0.9, 0.95), 0.1
 RAMP_GATE = 0.3
@@ -69,7 +73,7 @@ class Plan(NamedTuple):
 
     hidden: tuple[int, ...]
     outputs: int
-    output: str
+    output: str | Output
     epochs: int
     batch_size: int
     device: Device
@@ -77,25 +81,15 @@ class Plan(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """What is known of each input before training. The first `plain` are not ramps."""
+    """What is known of each input before training."""
 
-    plain: int
+    is_ramp: np.ndarray
     variances: np.ndarray
     evidence: np.ndarray
     """Its correlation with the target on the member's rows, in standard errors."""
 
-
-class Portions(NamedTuple):
-    """A member's rows. Most tables are one portion."""
-
-    load: Callable[[int], Array]
-    """From a portion's number to its inputs."""
-    labels: list[Examples]
-    """The rest of each portion."""
-
-    def at(self, turn: int) -> Examples:
-        number = turn % len(self.labels)
-        return self.labels[number]._replace(x=self.load(number))
+    def take(self, inputs: np.ndarray) -> "Survey":
+        return Survey(*(field[inputs] for field in self))
 
 
 def default_members(rows: int) -> int:
@@ -113,95 +107,100 @@ def default_epochs(rows: int) -> int:
     return max(round(64 * min(1, math.sqrt(20_000 / rows))), 512 // steps, 16)
 
 
-class Member(Trainer):
-    """One network's training. It leaves an ordinary network for each of `SNAPSHOTS`.
+class Portions(RowOrder):
+    """A member's rows. What a trainer counts as an epoch is one portion's turn.
 
-    What `Trainer` counts as an epoch is one portion's turn.
+    `load` gives a portion's inputs by its number, and `labels` has the rest of each portion. Most
+    tables are one portion.
     """
 
-    def __init__(
-        self, kind: Kind, plan: Plan, portions: Portions, survey: Survey, seed: int
-    ) -> None:
-        examples, count = portions.at(0), len(portions.labels)
-        width, epochs = examples.x.shape[1], math.ceil(kind.length * plan.epochs)
-        turns = epochs * count
-        admitted = survey.evidence[:width] >= kind.evidence
-        gate = np.where(np.arange(width) < survey.plain, 1, RAMP_GATE) * admitted
-        fans = [max(float(survey.variances[:width] @ gate**2), 1.0), *plan.hidden]
-        net = Architecture((width, *plan.hidden, plan.outputs), kind.activation, plan.output)
-        layers = _random_layers(net.sizes, fans, kind.reach, np.random.default_rng(seed))
-        layers[0][0][~admitted] = 0  # with its gate at zero too, neither ever gets a gradient
+    def __init__(self, load: Callable[[int], Array], labels: list[Examples]) -> None:
+        self.load, self.labels = load, labels
 
-        adam = Adam(RATE, BETAS, schedule=CosineDecay(turns))
-        point = begin(create(net, "float32", plan.device, seed, layers), adam, examples)
-        state = dict(point.state)
-        for name, values in {"gate": gate, **{f"{s}.gate": 0 * gate for s in adam.slots}}.items():
-            state[name] = plan.device.asarray(values.astype(np.float32)[:, None])
-        options = Options(turns, plan.batch_size, dropout=DROPOUT, progress=plan.progress)
-        super().__init__(replace(point, state=state), examples, None, options)
-        self.portions = portions
-        self.stops = {count * (n := math.ceil(share * epochs)): n for share in SNAPSHOTS}
-        """The epochs of each snapshot, by its turns."""
-        self.snapshots: dict[int, Network] = {}
-        """By the number of epochs that each was trained for."""
-        self._scalars = _scalars(kind, fans, turns * math.ceil(examples.rows / plan.batch_size))
+    def feed(self, trainer: Trainer, epochs: int, constants: Arrays) -> Feed:
+        """Only the feed holds the inputs, so they are freed before the next portion is made."""
+        number = trainer.checkpoint.epochs % len(self.labels)
+        trainer.examples = self.labels[number]
+        return trainer.examples._replace(x=self.load(number)).feed(constants)
 
-    @property
-    def span(self) -> int:
+
+class Snapshots(StoppingRule):
+    """Keep an ordinary network on the host at each of `SNAPSHOTS`, by its number of epochs."""
+
+    def __init__(self, kind: Kind, epochs: int, portions: Portions) -> None:
+        self.kept: dict[int, Checkpoint] = {}
+        self._kind, self._portions = kind, len(portions.labels)
+        self._stops = [self._portions * math.ceil(share * epochs) for share in SNAPSHOTS]
+        self._longest = 1 if self._portions > 1 else max(1, SPAN_ROWS // portions.labels[0].rows)
+
+    def span(self, run: Run, suggested: int) -> int:
         """It does not depend on timing, so neither does the way in which threads share the work."""
-        done = self.checkpoint.epochs
-        ahead = min(stop - done for stop in self.stops if stop > done)
-        single = self.every_epoch or len(self.portions.labels) > 1
-        return 1 if single else min(ahead, max(1, SPAN_ROWS // self.examples.rows))
+        done = run.checkpoint.epochs
+        return min(self._longest, *(stop - done for stop in self._stops if stop > done))
 
-    def sweeps(self) -> tuple[Sweep, ...]:
-        step = GatedTrain(self.checkpoint.net, self.optimizer.rule, self.optimizer.slots)
-        return (super().sweeps()[0]._replace(step=step),)
-
-    def job(self) -> Job:
-        self.examples = self.portions.at(self.checkpoint.epochs)
-        job = super().job()
-        return job._replace(scalars={**job.scalars, **self._scalars})
-
-    def accept(self, outcome: Outcome) -> None:
-        super().accept(outcome)
-        point = self.checkpoint
-        if not self.history.diverged:  # let go of the inputs, which `job` fetches again
-            self.examples = self.examples._replace(x=None)
-        if point.epochs in self.stops:
-            state = ungated(
-                {name: to_host(point.state[name]) for name in ("gate", *point.net.names)}
-            )
-            self.snapshots[self.stops[point.epochs]] = Network.from_weights(
-                [(W, b[0]) for W, b in point.net.layers(state)],
-                activation=point.net.activation,
-                output=point.net.output,
-                device=point.device,
-                dtype=point.dtype,
-                seed=0,
-            )
+    def review(self, run: Run, totals: np.ndarray) -> bool:
+        point = run.checkpoint
+        if point.epochs in self._stops:
+            state = {name: to_host(array) for name, array in point.parameters.items()}
+            state["w0"] = state["gate0"] * state["w0"]
+            net = architecture(point.net.sizes, self._kind.activation, point.net.output)
+            kept = create(net, point.dtype, CPU, 0, net.layers(state))
+            self.kept[point.epochs // self._portions] = kept
+        return False
 
 
-def _random_layers(
-    sizes: Sequence[int], fans: Sequence[float], reach: float, rng: np.random.Generator
-) -> HostLayers:
-    """He's weights, but the first layer's bends are spread over the data and the last is zero."""
-    layers = []
-    for depth, shape in enumerate(itertools.pairwise(sizes)):
-        weight, bias = (reach, reach / 2) if depth == 0 else (math.sqrt(2), 0)
-        if depth == len(sizes) - 2:
-            weight = bias = 0
-        W = rng.normal(0, weight / math.sqrt(fans[depth]), shape)
-        layers.append((W, rng.normal(0, bias, (1, shape[1]))))
+def start(
+    kind: Kind, plan: Plan, portions: Portions, survey: Survey, seed: int
+) -> tuple[Trainer, Snapshots]:
+    """A trainer for one network, and the rule that will hold its snapshots."""
+    epochs, examples = math.ceil(kind.length * plan.epochs), portions.labels[0]
+    turns, admitted = epochs * len(portions.labels), survey.evidence >= kind.evidence
+    gate = np.where(survey.is_ramp, RAMP_GATE, 1) * admitted
+    fans = [max(float(survey.variances @ gate**2), 1.0), *plan.hidden]
+
+    net = stacked(len(gate), _layers(plan, kind.activation), plan.output)
+    starts = _starts(fans, kind.reach) | {"gate0": Constant(gate[:, None])}
+    first, *others = draw(net, np.random.default_rng(seed), starts)
+    first = first * admitted[:, None]  # with its gate at zero too, neither ever gets a gradient
+    point = create(net, "float32", plan.device, seed, [[first, *others]])
+
+    rule = Snapshots(kind, epochs, portions)
+    trainer = Trainer(
+        begin(point, Adam(RATE, BETAS, schedule=CosineDecay(turns)), examples),
+        examples,
+        None,
+        Options(turns, plan.batch_size, dropout=DROPOUT, progress=plan.progress),
+        order=portions,
+        rule=rule,
+        scalars=_scalars(kind, fans, turns * math.ceil(examples.rows / plan.batch_size)),
+    )
+    return trainer, rule
+
+
+def _layers(plan: Plan, activation: str) -> list[Layer]:
+    first, *others = *plan.hidden, plan.outputs
+    layers: list[Layer] = [Gated(first)]
+    for width in others:
+        layers += [Activation(activation), Dense(width)]
     return layers
 
 
+def _starts(fans: Sequence[float], reach: float) -> dict[str, Initialiser]:
+    """He's weights, but the first layer's bends are spread over the data and the last is zero."""
+    starts: dict[str, Initialiser] = {
+        f"w{depth}": Normal(math.sqrt(2 / fan)) for depth, fan in enumerate(fans)
+    }
+    starts |= {"w0": Normal(reach / math.sqrt(fans[0])), "b0": Normal(reach / 2)}
+    last = len(fans) - 1
+    return starts | {f"w{last}": Constant(0), f"b{last}": Constant(0)}
+
+
 def _scalars(kind: Kind, fans: Sequence[float], steps: int) -> dict[str, float]:
-    """Each parameter's pace and decay, as `GatedTrain` reads them. Only weights decay."""
+    """Each parameter's pace and decay, as `updates.own_settings` reads them. Only weights decay."""
     shrink = min(2 * kind.decay / steps, MOST_SHRINK)  # the schedule's mean is a half
-    scalars = {"toll": kind.toll, "pace.gate": kind.gate_pace, "shrink.gate": 0.0}
+    scalars = {"toll.gate0": kind.toll, "pace.gate0": kind.gate_pace}
     for depth, fan in enumerate(fans):
         pace = (1 if depth else kind.first_pace) / math.sqrt(fan)
         scalars |= {f"pace.w{depth}": pace, f"shrink.w{depth}": shrink / (RATE * pace)}
-        scalars |= {f"pace.b{depth}": BIAS_PACE, f"shrink.b{depth}": 0.0}
+        scalars[f"pace.b{depth}"] = BIAS_PACE
     return scalars

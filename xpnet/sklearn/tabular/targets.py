@@ -31,7 +31,14 @@ _NINES = re.compile(r"-?9{2,}(\.9+)?")
 
 
 def check_labels(y: np.ndarray) -> np.ndarray:
-    """Refuse what is not a class."""
+    """Refuse what is not a class, or for several columns not 0 or 1."""
+    if y.ndim == 2:
+        if y.dtype.kind not in "biuf" or not np.isin(y, (0, 1)).all():
+            raise ValueError(
+                "Unknown label type: a y with several columns must hold only 0 and 1. For several "
+                "targets with classes, use sklearn.multioutput.MultiOutputClassifier."
+            )
+        return y
     if y.dtype == object:
         labels = set(y)
         if blank := [label for label in labels if spelling(label) == ""]:
@@ -48,14 +55,14 @@ def check_labels(y: np.ndarray) -> np.ndarray:
 
 
 def check_values(y: np.ndarray, name: str) -> np.ndarray:
-    """A quantity as a column of finite float64."""
+    """Quantities as columns of finite float64."""
     if y.dtype.kind in "mM":
         raise TypeError(f"{name} holds dates or durations; convert them to numbers, such as days")
     try:
         values = y.astype(np.float64) if y.dtype.kind in "OSU" else y
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold a number in every row: {error}") from None
-    return check_array(values[:, None], dtype=np.float64, input_name=name)
+    return check_array(values.reshape(len(y), -1), dtype=np.float64, input_name=name)
 
 
 def wild(values: np.ndarray) -> np.ndarray:

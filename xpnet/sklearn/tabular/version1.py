@@ -1,7 +1,11 @@
-"""Bringing an encoder that xpnet 0.1.0 pickled up to date, so that it reads what it did."""
+"""Bringing a model that xpnet 0.1.0 pickled up to date, so that it predicts what it did."""
 
 import re
+from typing import Any
 
+import numpy as np
+
+from .blend import Blend, Member
 from .features import Category, Encoder
 from .parsing import Reading
 from .reading import levels
@@ -17,6 +21,24 @@ _DAYS = (
     rf"|{_MONTH}({_GAP}\d+)?{_GAP}\d{{4}}"
 )
 _TIME = rf"(,?[\st]+{_CLOCK}\s*(z|utc|gmt|[-+]\d\d:?\d\d)?)?"
+
+
+def new_settings(model: Any) -> dict[str, Any]:
+    """The defaults of the parameters that came later."""
+    defaults = type(model)().get_params()
+    return {name: defaults[name] for name in ("loss", "quantile") if name in defaults}
+
+
+def upgrade_fitted(state: dict[str, Any]) -> None:
+    """Each network took the first so many inputs, and no held-out rows were recorded."""
+    upgrade(state["_encoder"])
+    members = [
+        Member(np.arange(network.sizes[0]), [network], [part.share / len(part.networks)])
+        for part in state.pop("_parts")
+        for network in part.networks
+    ]
+    state["_blend"] = Blend(members)
+    del state["feature_kinds_"]
 
 
 def upgrade(encoder: Encoder) -> None:

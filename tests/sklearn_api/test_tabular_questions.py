@@ -1,0 +1,220 @@
+"""What a tabular model can be asked: other losses and targets, intervals and importances."""
+
+import pickle
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, stats
+from sklearn.feature_selection import SelectFromModel
+from sklearn.inspection import permutation_importance
+from sklearn.linear_model import QuantileRegressor
+
+from xpnet.sklearn import TabularClassifier, TabularRegressor
+from xpnet.sklearn.tabular import intervals, tasks
+
+ROOT = Path(__file__).parents[2]
+SMALL = {"n_members": 2, "hidden_layer_sizes": 32, "random_state": 0}
+RNG = np.random.default_rng(0)
+X, NOISE = RNG.normal(size=(8000, 3)), RNG.normal(size=8000)
+SPREAD = np.exp(X[:, 1] / 2)
+Y = 2 * X[:, 0] + SPREAD * NOISE
+TRAIN, TEST = slice(4000), slice(4000, None)
+
+
+@pytest.fixture(scope="module")
+def model():
+    frame = pd.DataFrame(X, columns=["cause", "spread", "<b>idle</b>"]).assign(same=1)
+    return TabularRegressor(**SMALL).fit(frame[TRAIN], Y[TRAIN]), frame[TEST]
+
+
+def covered(bounds, y):
+    return (bounds[:, 0] <= y) & (y <= bounds[:, 1])
+
+
+@pytest.mark.parametrize("coverage", [0.5, 0.9, 0.98])
+def test_intervals_cover_and_are_near_the_true_ones(model, coverage):
+    model, frame = model
+    bounds = model.predict_interval(frame, coverage)
+    inside, error = covered(bounds, Y[TEST]), 3 * np.sqrt(coverage * (1 - coverage) / 800)
+    assert inside.mean() == pytest.approx(coverage, abs=error)
+    for half in X[TEST, 0] > 0, X[TEST, 0] < 0, X[TEST, 1] > 0, X[TEST, 1] < 0:
+        assert inside[half].mean() == pytest.approx(coverage, abs=2 * error)
+    true_widths = 2 * stats.norm.ppf(0.5 + coverage / 2) * SPREAD[TEST]
+    assert np.median(np.abs(np.diff(bounds)[:, 0] / true_widths - 1)) < 0.25
+    row = frame.iloc[0].to_dict()
+    again = pickle.loads(pickle.dumps(model))
+    assert_allclose(again.predict_interval(row, coverage), bounds[:1], atol=1e-2)
+
+
+@pytest.mark.parametrize("coverage", [0, 1, 90, np.nan, 0.9999])
+def test_a_coverage_that_cannot_be_had_is_refused(model, coverage):
+    with pytest.raises(ValueError, match="coverage"):
+        model[0].predict_interval(model[1], coverage)
+
+
+def test_intervals_are_calibrated_on_the_validation_rows():
+    noisier = 2 * X[:, 0] + 2 * SPREAD * NOISE
+    model = TabularRegressor(**SMALL)
+    model.fit(X[:3000], Y[:3000], X_val=X[3000:4000], y_val=noisier[3000:4000])
+    inside = covered(model.predict_interval(X[TEST], 0.8), noisier[TEST])
+    assert inside.mean() == pytest.approx(0.8, abs=0.05)
+
+
+@pytest.mark.parametrize("level", [0.05, 0.7])
+def test_the_quantile_regression_is_scikit_learns(level):
+    weight = 1 + X[:200, 2] ** 2
+    reference = QuantileRegressor(quantile=level, alpha=0, fit_intercept=False)
+    expected = reference.fit(X[:200], Y[:200], weight).coef_
+    assert_allclose(intervals.quantile_regression(X[:200], Y[:200], weight, level), expected)
+
+
+@pytest.mark.parametrize(
+    ("settings", "factor"),
+    [
+        ({"loss": "squared_error"}, np.exp(0.5)),
+        ({"loss": "poisson"}, np.exp(0.5)),
+        ({"loss": "absolute_error"}, 1),
+        ({"loss": "quantile", "quantile": 0.2}, np.exp(stats.norm.ppf(0.2))),
+        ({"loss": "quantile", "quantile": 0.9}, np.exp(stats.norm.ppf(0.9))),
+    ],
+)
+def test_each_loss_learns_its_own_summary_of_a_skewed_target(settings, factor):
+    median = 1000 * np.exp(np.tanh(X[:, 0]))
+    model = TabularRegressor(**SMALL, **settings).fit(X[TRAIN], (median * np.exp(NOISE))[TRAIN])
+    assert np.abs(model.predict(X[TEST]) / (factor * median[TEST]) - 1).mean() < 0.13
+    inside = covered(model.predict_interval(X[TEST]), (median * np.exp(NOISE))[TEST])
+    assert inside.mean() == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "message"),
+    [
+        ({"loss": "huber"}, {}, "loss"),
+        ({"loss": "quantile"}, {}, "needs a level"),
+        ({"loss": "quantile", "quantile": 1}, {}, "quantile"),
+        ({"loss": "poisson"}, {}, "not negative"),
+        ({"loss": "poisson"}, {"y": np.zeros(50)}, "not all zero"),
+        ({"loss": "poisson"}, {"y": SPREAD[:50], "X_val": X[:50], "y_val": Y[:50]}, "y_val"),
+        ({}, {"X_val": X[:50], "y_val": X[:50]}, "3 target"),
+    ],
+)
+def test_a_loss_that_does_not_fit_is_refused(settings, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        TabularRegressor(**settings).fit(**{"X": X[:50], "y": Y[:50]} | arguments)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "absolute_error"])
+def test_several_targets_in_different_units(loss):
+    truth = np.column_stack([2 * X[:, 0], 1e9 + 1e-3 * X[:, 2]])
+    targets = truth + np.outer(NOISE, [0.5, 1e-4])
+    model = TabularRegressor(**SMALL, loss=loss).fit(X[TRAIN], pd.DataFrame(targets[TRAIN]))
+    assert (np.abs(model.predict(X[TEST]) - truth[TEST]).mean(axis=0) < [0.15, 5e-5]).all()
+    inside = covered(model.predict_interval(X[TEST]), targets[TEST])
+    assert_allclose(inside.mean(axis=0), [0.9, 0.9], atol=0.04)
+
+
+def test_several_labels():
+    labels = np.column_stack([X[:, 0] > 0, X[:, 1] > 1, X[:, 0] > 99])
+    model = TabularClassifier(**SMALL).fit(X[TRAIN], sparse.csr_array(labels[TRAIN]))
+    assert model.score(X[TEST], labels[TEST]) > 0.97
+    assert_allclose(model.predict_proba(X[TEST]).mean(axis=0), labels[TEST].mean(axis=0), atol=0.01)
+    with pytest.raises(ValueError, match="only 0 and 1"):
+        model.fit(X, 2 * labels)
+
+
+def test_importances_agree_with_scikit_learns_permutations():
+    y = X @ [1, 2, 0] + NOISE / 2
+    frame = pd.DataFrame(X).assign(shop=np.where(NOISE > 0, "a", "b")).rename(columns=str)
+    model = TabularRegressor(**SMALL).fit(frame[TRAIN], y[TRAIN])
+    drops = permutation_importance(model, frame[TEST], y[TEST], random_state=0).importances_mean
+    assert_allclose(model.feature_importances_, drops / drops.sum(), atol=0.04)
+    selector = SelectFromModel(model, prefit=True, threshold=0.1)
+    assert selector.get_support().tolist() == [True, True, False, False]
+
+
+def test_kinds_and_importances_are_read_by_name(model):
+    kinds, importances = model[0].feature_kinds_, model[0].feature_importances_
+    assert (kinds["cause"], kinds["same"], kinds[-1]) == ("number", "unused", "unused")
+    assert importances["cause"] == importances[0] > 0.95
+    assert importances["same"] == 0
+    assert {type(2 * importances), type(importances[::-1])} == {np.ndarray}
+    assert pd.Series(importances, model[0].feature_names_in_).idxmax() == "cause"
+    with pytest.raises(KeyError, match="effect"):
+        importances["effect"]
+
+
+def test_a_notebook_shows_the_columns_as_text(model):
+    page = model[0]._repr_mimebundle_()["text/html"]
+    cells = re.findall(r">([^<>]*)</td>", page[page.rindex("<table") :])
+    assert cells[:2] == ["cause", "number"]
+    assert {"&lt;b&gt;idle&lt;/b&gt;", "unused"} <= set(cells)
+    assert "read as" not in TabularRegressor()._repr_html_()
+
+
+def test_a_released_pickle_says_what_it_cannot_answer():
+    model = pickle.loads((ROOT / "tests/files/tabular_version1.pickle").read_bytes())
+    assert model.get_params()["loss"] == "squared_error"
+    assert model.feature_kinds_["kind"] == "category"
+    assert not hasattr(model, "feature_importances_")
+    with pytest.raises(ValueError, match="fit this model again"):
+        model.predict_interval({"size": 1.0, "kind": "k37", "day": "2026-03-19"})
+
+
+def test_a_wide_tables_networks_take_only_so_many_inputs(monkeypatch):
+    monkeypatch.setattr(tasks, "MOST_INPUTS", 10)
+    wide = np.random.default_rng(0).normal(size=(600, 400))
+    y = wide[:, 7] + np.abs(wide[:, 300])
+    model = TabularRegressor(**SMALL).fit(wide[:300], y[:300])
+    assert max(len(member.inputs) for member in model._blend.members) == 300
+    assert set(np.argsort(model.feature_importances_)[-2:]) == {7, 300}
+    assert model.score(wide[300:], y[300:]) > 0.7
+
+
+class TestLaterRows:
+    DAYS = np.arange(3000) / 8
+    SEASON = np.cos(2 * np.pi * DAYS / 330) + X[:3000, 0] / 20
+
+    def fit(self, y, clock, rows=slice(2400)):
+        frame = pd.DataFrame({"clock": clock, "season": self.SEASON})
+        return TabularRegressor(**SMALL).fit(frame.iloc[rows], y[rows]), frame
+
+    def test_a_passing_quirk_is_not_carried_into_the_future(self):
+        quirks = np.where(self.DAYS // 20 % 3 == 2, 1, -0.5)
+        model, frame = self.fit(3 * self.SEASON + quirks, self.DAYS)
+        assert model._blend.later.share > 0.5
+        assert np.abs(model.predict(frame[2400:]) - 3 * self.SEASON[2400:]).mean() < 0.6
+        assert model.score(frame[:2400], (3 * self.SEASON + quirks)[:2400]) > 0.98
+        assert_allclose(model.predict(frame[-1:]), model.predict(frame)[-1:], rtol=1e-4)
+
+    def test_a_trend_is(self):
+        model, frame = self.fit(X[:3000, 1] / 10 + self.DAYS / 30, self.DAYS)
+        assert model._blend.later is None
+        assert model.predict(frame[2400:]).min() > 9.5
+
+    def test_dates_and_years_are_clocks_in_any_order(self):
+        rows, y = np.random.default_rng(0).permutation(2400), self.SEASON + NOISE[:3000]
+        for clock in pd.to_datetime(self.DAYS, unit="D"), 1990 + self.DAYS // 30:
+            model, frame = self.fit(y, clock, rows)
+            later, (inputs,) = model._blend.later, model._inputs(frame)
+            assert_array_equal(inputs.matrix[:, later.input] > later.last, np.arange(3000) >= 2400)
+        assert self.fit(y, self.DAYS, rows)[0]._blend.later is None
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:shap")
+def test_the_examples_explain_their_model():
+    pytest.importorskip("shap")
+    page, names = (ROOT / "docs/explain.md").read_text(encoding="utf-8"), {}
+    explaining = page[: page.index("```\n", page.index("shap.Explainer")) + 3]
+    exec("".join(re.findall(r"```python\n(.*?)```", explaining, re.S)), names)
+    assert names["drops"].argsort().tolist() == [2, 1, 0]
+    assert (np.diff(names["by_area"].average) > 0).all()
+    assert names["by_district"].average.argmax() == 1
+    assert 0.84 < names["y_test"].between(names["low"], names["high"]).mean() < 0.96
+    shap = names["explanation"]
+    expected = names["model"].predict(names["X_test"][:20])
+    assert_allclose(shap.values.sum(axis=1) + shap.base_values, expected, rtol=1e-4)
+    assert np.abs(shap.values).mean(axis=0).argsort().tolist() == [2, 1, 0]

@@ -1,0 +1,139 @@
+"""From labelled rows to a `Blend`: which networks are trained, and what held-out rows decide."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...checkpoint import Checkpoint
+from ...model.losses import Quantile
+from ...network import Network
+from . import intervals
+from .blend import Blend, Later, Member
+from .importances import importances
+from .judging import Exam, Judge, predict
+from .later import Clock, find_clock, timeless_share
+from .members import KINDS, SCOUT, SPREAD, TIMELESS, Plan
+from .tasks import HOLDOUT_ROWS, Labelled, Task, Trained, holdouts, train_all
+
+EXAM_OUTPUTS, EXAM_INPUTS, LEAST_EXAM = 2**18, 2**24, 256
+"""A network is judged on rows with at most so many outputs and inputs, or else on so many rows."""
+NO_ROWS = np.arange(0)
+
+Shares = dict[tuple[str, int], float]
+"""By a kind's name and the epochs trained."""
+
+
+def fit_blend(
+    plan: Plan,
+    count: int,
+    rows: Labelled,
+    targets: np.ndarray,
+    validation: Labelled | None,
+    columns: int,
+    rng: np.random.RandomState,
+) -> tuple[Blend, Shares]:
+    """Train `count` networks of each kind. Without `validation`, they hold out different rows.
+
+    `targets` has standardised columns that describe `rows.y`, and the user's table has `columns`.
+    """
+    are_amounts = plan.output not in ("sigmoid", "softmax")
+    held, clock = [NO_ROWS] * count, None
+    if validation is None:
+        held = list(holdouts(_bands(rows.y[:, 0]) if are_amounts else rows.y[:, 0], count, rng))
+        clock = find_clock(rows.x)
+    *teams, spread, scouts = train_all(
+        [
+            *([Task(kind, plan, unseen) for kind in KINDS] for unseen in held),
+            [_spread_task(plan, held)] if are_amounts else [],
+            _later_tasks(plan, clock) if clock else [],
+        ],
+        rows,
+        targets,
+        rng,
+    )
+
+    def examine(unseen: np.ndarray, networks: Sequence[Trained]) -> Exam:
+        source = rows.take(unseen) if validation is None else validation
+        size = min(EXAM_OUTPUTS // plan.outputs, EXAM_INPUTS // rows.x.encoder.width, HOLDOUT_ROWS)
+        some = np.random.default_rng(0).permutation(len(source.y))[: max(size, LEAST_EXAM)]
+        return Exam.of(source.take(some), networks)
+
+    exams = [examine(unseen, team) for unseen, team in zip(held, teams, strict=True)]
+    judge, outputs = Judge.of(teams[0][0].last.net.loss), [exam.outputs() for exam in exams]
+    shares = _shares(judge, exams, outputs)
+    vector = np.array(list(shares.values()))
+    blend = Blend(
+        [member for team in teams for net in team if (member := _member(net, shares, count))],
+        _later(clock, judge, examine(clock.latest, scouts)) if clock else None,
+        importances(exams, vector, judge, rows.x.encoder.layout.owners, columns),
+    )
+    if spread:
+        predicted = [np.tensordot(vector, each, 1) for each in outputs[: intervals.HOLDOUTS]]
+        if validation is not None:  # all members had the same rows, and none has seen them
+            predicted = [np.mean(predicted, axis=0)]
+        record = _record(spread[0], exams[: len(predicted)], predicted)
+        blend = blend._replace(spread=_finished(spread[0]), record=record)
+    return blend.to(plan.device), {name: share for name, share in shares.items() if share}
+
+
+def _shares(judge: Judge, exams: Sequence[Exam], outputs: Sequence[np.ndarray]) -> Shares:
+    """With nothing to judge by, the finished networks count alike."""
+    names = [(net.kind.name, epochs) for net in exams[0].networks for epochs in net.snapshots]
+    y, weight = np.vstack([exam.y for exam in exams]), np.vstack([exam.weight for exam in exams])
+    if (shares := judge.shares(np.concatenate(outputs, axis=1), y, weight)) is None:
+        ends = dict(names)
+        shares = np.array([(epochs == ends[kind]) / len(ends) for kind, epochs in names])
+    return dict(zip(names, shares.tolist(), strict=True))
+
+
+def _member(net: Trained, shares: Shares, count: int) -> Member | None:
+    """The snapshots that have a share, which the `count` networks of a kind divide."""
+    own = {epochs: share for epochs in net.snapshots if (share := shares[net.kind.name, epochs])}
+    networks = [_network(net.snapshots[epochs]) for epochs in own]
+    return Member(net.inputs, networks, [share / count for share in own.values()]) if own else None
+
+
+def _finished(net: Trained) -> Member:
+    return Member(net.inputs, [_network(net.last)], [1.0])
+
+
+def _network(point: Checkpoint) -> Network:
+    return Network._from_checkpoint(point)
+
+
+def _spread_task(plan: Plan, held: Sequence[np.ndarray]) -> Task:
+    """It sees none of the rows on which it will be calibrated."""
+    loss = Quantile(intervals.LEVELS)
+    hidden = tuple(min(size, intervals.WIDTH) for size in plan.hidden[:2])
+    own = plan._replace(hidden=hidden, outputs=loss.per_target * plan.outputs, output=loss)
+    return Task(SPREAD, own, np.concatenate(held[: intervals.HOLDOUTS]))
+
+
+def _record(
+    spread: Trained, exams: Sequence[Exam], predicted: Sequence[np.ndarray]
+) -> intervals.Record:
+    quantiles = [predict(spread.last, exam.inputs, spread.inputs) for exam in exams]
+    fields = quantiles, predicted, [exam.y for exam in exams], [exam.weight for exam in exams]
+    return intervals.Record(*(np.vstack(parts)[: intervals.MOST_ROWS] for parts in fields))
+
+
+def _later_tasks(plan: Plan, clock: Clock) -> list[Task]:
+    return [
+        Task(SCOUT, plan, clock.latest),
+        Task(SCOUT, plan, clock.latest, clock.inputs),
+        Task(TIMELESS, plan, NO_ROWS, clock.inputs),
+    ]
+
+
+def _later(clock: Clock, judge: Judge, exam: Exam) -> Later | None:
+    """`exam` has the latest rows, and the networks of `_later_tasks`."""
+    *scouts, timeless = exam.networks
+    predictions = (predict(scout.last, exam.inputs, scout.inputs) for scout in scouts)
+    share = timeless_share(*(judge.total(each, exam.y, exam.weight) for each in predictions))
+    return Later(_finished(timeless), share, clock.input, clock.last) if share else None
+
+
+def _bands(y: np.ndarray) -> np.ndarray:
+    """Up to twenty bands of the values, with equally many rows."""
+    return np.argsort(np.argsort(y, kind="stable")) * min(20, math.ceil(len(y) / 50)) // len(y)

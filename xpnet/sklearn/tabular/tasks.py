@@ -1,0 +1,148 @@
+"""Training all networks of a model at once: the rows and the inputs that each one gets."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...checkpoint import Checkpoint
+from ...devices import to_host
+from ...inputs import Examples
+from ...model.types import Array
+from ...scaling import moments
+from ...training import train
+from ..splits import stratified
+from .features import Rows
+from .members import Kind, Plan, Portions, Survey, start
+
+HOLDOUT_SHARE, HOLDOUT_ROWS = 0.1, 10_000
+"""What a member holds out: this share of the rows, but no more than so many."""
+WHOLE_ON_CPU, WHOLE_ON_GPU = 2**26, 2**29
+"""A table with more inputs than this is encoded anew in each epoch, a portion at a time."""
+PORTION_INPUTS, PORTION_ROWS = 2**24, 10_000
+"""A portion has about so many inputs, but at least so many rows."""
+MOST_INPUTS = 640
+"""A network takes at most so many inputs, or one for each row if that is more."""
+
+
+class Labelled(NamedTuple):
+    """`y` is float32: a column of class codes, or one for each label or scaled value."""
+
+    x: Rows
+    y: np.ndarray
+    weight: np.ndarray | None
+
+    def take(self, rows: np.ndarray | slice) -> "Labelled":
+        weight = None if self.weight is None else self.weight[rows]
+        return Labelled(self.x.take(rows), self.y[rows], weight)
+
+
+class Task(NamedTuple):
+    """A network to train, with the numbers of the rows and of the inputs that it must not see."""
+
+    kind: Kind
+    plan: Plan
+    held: np.ndarray
+    hidden_inputs: np.ndarray = np.arange(0)
+
+
+class Trained(NamedTuple):
+    """What became of a task."""
+
+    kind: Kind
+    inputs: np.ndarray
+    """The encoder's inputs that the network takes, in rising order."""
+    snapshots: dict[int, Checkpoint]
+    """On the host, by their epochs."""
+
+    @property
+    def last(self) -> Checkpoint:
+        return self.snapshots[max(self.snapshots)]
+
+
+def holdouts(strata: np.ndarray, count: int, rng: np.random.RandomState) -> Iterator[np.ndarray]:
+    """Sets of rows, which do not overlap until most rows have had their turn."""
+    size = min(HOLDOUT_SHARE * len(strata), HOLDOUT_ROWS)
+    left = np.arange(0)
+    for _ in range(count):
+        if len(left) <= 2 * size:
+            left = np.arange(len(strata))
+        kept, held = stratified(strata[left], size / len(left), rng)
+        yield left[held]
+        left = left[kept]
+
+
+def train_all(
+    teams: Sequence[Sequence[Task]], rows: Labelled, targets: np.ndarray, rng: np.random.RandomState
+) -> list[list[Trained]]:
+    """Train in one call, so that the networks share the cores or the card, and the portion in use.
+
+    `targets` has standardised columns that describe `rows.y`.
+    """
+    tasks = [task for team in teams for task in team]
+    device, encoder = tasks[0].plan.device, rows.x.encoder
+    portions = _portions(rows.x, tasks[0].plan, rng)
+    encode = functools.lru_cache(1)(lambda number: rows.x.take(portions[number]).inputs())
+
+    @functools.cache
+    def loader(inputs: tuple[int, ...]) -> Callable[[int], Array]:
+        chosen = np.array(inputs)
+        return functools.lru_cache(1)(lambda n: device.asarray(encode(n).select(chosen)))
+
+    is_ramp = np.arange(encoder.width) >= encoder.plain
+    variances = moments(encode(0).matrix, None, "X").deviation[0] ** 2
+    trainers, trained = [], []
+    for kind, plan, held, hidden_inputs in tasks:
+        labels = [_labels(rows, held, portion, plan) for portion in portions]
+        surveyed = to_host(labels[0].order)[:, 0]
+        evidence = _evidence(encode(0).matrix, variances, targets[portions[0]], surveyed)
+        evidence[hidden_inputs] = -np.inf
+        survey = Survey(is_ramp, variances, evidence)
+        inputs = _choose_inputs(kind, survey, max(MOST_INPUTS, len(rows.y)))
+        source = Portions(loader(tuple(inputs.tolist())), labels)
+        trainer, rule = start(kind, plan, source, survey.take(inputs), int(rng.randint(2**31)))
+        trainers.append(trainer)
+        trained.append(Trained(kind, inputs, rule.kept))
+    train(trainers)
+    for trainer in trainers:
+        if trainer.history.diverged:
+            trainer.examples = trainer.examples._replace(x=encode(0).matrix)
+            raise trainer.divergence()
+    results = iter(trained)
+    return [[next(results) for _ in team] for team in teams]
+
+
+def _choose_inputs(kind: Kind, survey: Survey, most: int) -> np.ndarray:
+    """The inputs that suit the kind. If those are too many, the ones with the most evidence."""
+    suitable = np.flatnonzero(kind.ramps | ~survey.is_ramp)
+    return np.sort(suitable[np.argsort(-survey.evidence[suitable], kind="stable")[:most]])
+
+
+def _portions(x: Rows, plan: Plan, rng: np.random.RandomState) -> list[np.ndarray]:
+    """The rows of each portion. They are drawn at random, since a table may be sorted."""
+    size = x.count * x.encoder.width
+    count = min(math.ceil(size / PORTION_INPUTS), x.count // PORTION_ROWS)
+    if size <= (WHOLE_ON_GPU if plan.device.kind == "cuda" else WHOLE_ON_CPU) or count < 2:
+        return [np.arange(x.count)]
+    return [np.sort(rows) for rows in np.array_split(rng.permutation(x.count), count)]
+
+
+def _labels(rows: Labelled, held: np.ndarray, portion: np.ndarray, plan: Plan) -> Examples:
+    """A portion without its inputs, for a network that trains on all rows but `held`."""
+    place, weight = plan.device.asarray, None
+    if rows.weight is not None:
+        mean = np.delete(rows.weight, held).mean()
+        weight = place((rows.weight[portion, None] / mean).astype(np.float32))
+    visited = np.flatnonzero(np.isin(portion, held, invert=True)).astype(np.int64)[:, None]
+    return Examples(None, place(rows.y[portion]), weight, place(visited))
+
+
+def _evidence(
+    x: np.ndarray, variances: np.ndarray, targets: np.ndarray, order: np.ndarray
+) -> np.ndarray:
+    """Each input's largest correlation with a target, in standard errors, on the rows `order`."""
+    centred = np.zeros(targets.shape, x.dtype)
+    centred[order] = targets[order] - targets[order].mean(axis=0)
+    return np.abs(centred.T @ x).max(axis=0) / np.sqrt(len(order) * variances + 1e-12)
