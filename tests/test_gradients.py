@@ -5,7 +5,7 @@ import pytest
 
 import xpnet
 from xpnet.model.activations import ACTIVATIONS
-from xpnet.model.outputs import OUTPUTS
+from xpnet.model.losses import OUTPUTS
 
 WORKED = [([[0.8, -0.4], [0.5, 0.9]], [0.1, 0.2]), ([[1.2], [-0.7]], [-0.3])]
 

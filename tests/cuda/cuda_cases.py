@@ -2,12 +2,14 @@
 
 import contextlib
 import itertools
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 
 import xpnet
 from xpnet.calibration import calibrate
+from xpnet.checkpoint import stacked
 from xpnet.devices import CPU, to_host
 from xpnet.engines.cuda import CudaEngine, choice, tiling
 from xpnet.engines.cuda.program import Card, limits_of, traced
@@ -22,8 +24,8 @@ from xpnet.engines.jobs import Feed, Job, Sweep, signature
 from xpnet.engines.sizes import ceil_div
 from xpnet.inputs import read_examples
 from xpnet.model.activations import ACTIVATIONS
-from xpnet.model.gates import GatedTrain
-from xpnet.model.outputs import OUTPUTS
+from xpnet.model.gates import Gated
+from xpnet.model.losses import OUTPUTS
 from xpnet.model.steps import Predict
 from xpnet.model.types import Result
 from xpnet.training import Options, Trainer, begin
@@ -64,11 +66,13 @@ def gated_job(sizes):
     optimizer = xpnet.Adam(eps=1e-4, weight_decay=0.1, decoupled_weight_decay=True)
     network = {"dtype": "float64", "activation": "silu"}
     (train,), job = training_job(sizes, 20, optimizer, network, batch_size=8)
-    step, ones = GatedTrain(**vars(train.step)), np.ones((sizes[0], 1))
-    gates = {"gate": ones, "m.gate": 0 * ones, "v.gate": 0 * ones}
-    names = enumerate([*step.net.names, "gate"], 1)
+    stack = [placed.layer for placed in train.step.net.stack]
+    net = stacked(sizes[0], [Gated(sizes[1]), *stack[1:]], train.step.net.output)
+    step, ones = replace(train.step, net=net), np.ones((sizes[0], 1))
+    gates = {"gate0": ones, "m.gate0": 0 * ones, "v.gate0": 0 * ones}
+    names = enumerate(net.names, 1)
     own = {f"{kind}.{name}": 1 / place for place, name in names for kind in ("pace", "shrink")}
-    job = job._replace(state=job.state | gates, scalars={**job.scalars, **own, "toll": 0.1})
+    job = job._replace(state=job.state | gates, scalars={**job.scalars, **own, "toll.gate0": 0.1})
     return (train._replace(step=step),), job
 
 
