@@ -85,6 +85,21 @@ def test_a_column_that_is_often_missing_is_learnt_from_the_rest(learner, every):
     assert score(learner, "classes", spoilt(Z, slice(0, None, every), -999), Z_TEST) > 0.9
 
 
+@pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs"])
+@pytest.mark.parametrize("rows", [[5], slice(0, None, 10)])
+def test_stray_inputs_do_not_overflow_a_count(solver, rows):
+    counts = np.random.default_rng(0).poisson(np.exp(Z[:, 1]))
+    model = estimator(spoilt(Z, rows, 9999), counts, loss="poisson", solver=solver, max_iter=100)
+    assert model.score(Z, np.exp(Z[:, 1])) > 0.5
+
+
+@pytest.mark.parametrize("learner", [network, estimator])
+def test_junk_in_rows_without_weight_does_no_harm(learner):
+    junk, y = np.arange(1000) % 5 == 0, amount(Z)
+    model = learner(spoilt(Z, junk, 1e25).astype(np.float32), spoilt(y, junk, -1e25), 1.0 - junk)
+    assert r2_score(y, model.predict(Z)) > 0.95
+
+
 def test_a_row_of_sentinels_in_iris():
     X, y = load_iris(return_X_y=True)
     model = MLPClassifier(random_state=0).fit(np.vstack([X, [-999] * 4]), [*y, 0])
@@ -150,6 +165,13 @@ def test_rounding_noise_is_not_magnified(learner, noise):
     X, X_test = Z.copy(), Z_TEST.copy()
     X[:, 3], X_test[:, 3] = NOISE[noise], NOISE[noise][0] + 0.001
     assert score(learner, "amounts", X, X_test) > 0.95
+
+
+@pytest.mark.parametrize("usual", [0, 1, 2020])
+@pytest.mark.parametrize("rows", [[5], [5, 50, 500], slice(0, None, 50)])
+def test_a_rare_departure_from_a_usual_value_is_not_magnified(usual, rows):
+    X = spoilt(np.full((1000, 1), float(usual)), rows, usual - 1)
+    assert scaler(X).scale.item() == pytest.approx(0.5, rel=0.02)
 
 
 def awkward_table(rng):

@@ -15,19 +15,14 @@ from .outliers import FEWEST, GAP, Bulk, find_bulk, sample_rows
 from .scaling import Moments, Scaler, largest_mix, moments, nonzero_share
 
 RARE = 0.25
-"""The share of rows below which a column that is otherwise zero is scaled by its other values."""
+"""The share of rows below which an otherwise constant column is scaled by its other values."""
 HEAVY = 2
 """How many times its spread a column's deviation must be, for its tail to count as heavy."""
 MOST_CROWDING = 2
 """How many times finer than its spread the scale of a very heavy-tailed column is."""
-REACH = {
-    ("classes", True): 1e6,
-    ("classes", False): 1e3,
-    ("amounts", True): 3e3,
-    ("amounts", False): 30,
-}
-"""The largest scaled input that training bears, by the target and by whether Adam trains. A far
-row's squared error grows without bound, and only Adam's steps do not grow with the gradient."""
+REACH = {"classes": (1e6, 1e3), "linear": (3e3, 30), "poisson": (10, 10)}
+"""The largest scaled input that training bears, by the output: under Adam, and otherwise. A far
+row's error grows without bound, a count's exponentially, and only Adam's steps do not follow it."""
 FAR = 100
 """The deviations beyond which a stray input slows training enough for its row to be left out."""
 MOST_SHRINKING = 3
@@ -49,6 +44,7 @@ class Columns(NamedTuple):
 
     x: Moments
     nonzero: np.ndarray
+    """The share of rows in which an input is not zero, or not its own usual value."""
     y: Moments | None
     telling: np.ndarray | bool = False
     """Which inputs tell something of the target, although they vary as little as rounding does."""
@@ -64,9 +60,9 @@ class Columns(NamedTuple):
     def x_scaler(self, narrow: bool) -> Scaler:
         """Scale by the deviation, but for two kinds of column.
 
-        One that varies only by rounding (float32's if `narrow`) is scaled by its size. One that is
-        nonzero in few rows is scaled by its values there: with its tiny deviation, a rare word or
-        category would drown out the common ones.
+        One that varies only by rounding (float32's if `narrow`) is scaled by its size. One that
+        departs from its usual value in few rows is scaled by its values there: with its tiny
+        deviation, a rare word or category would drown out the common ones.
         """
         mean, deviation = self.x
         varies = (deviation > _rounding(self.x, narrow)) | self.telling
@@ -95,7 +91,7 @@ def measure(x: Array, y: Array, weight: Array | None, output: str) -> Columns:
 def survey(x: Array, y: Array, weight: Array | None, output: str, adam: bool) -> Survey:
     """Measure the training rows so that no far value sets a column's scale."""
     amounts, rows = output in QUANTITIES, _Rows(x, y, weight, output)
-    reach = REACH["amounts" if amounts else "classes", adam]
+    reach = REACH[output if amounts else "classes"][0 if adam else 1]
     left_out = rows.left_out(OUT_OF_REACH * reach)
     if len(left_out):
         kept = rows.weights.copy()
@@ -104,11 +100,18 @@ def survey(x: Array, y: Array, weight: Array | None, output: str, adam: bool) ->
     mean, deviation = (array.copy() for array in rows.plain.x)
     for column, bulk in rows.bulks.items():
         mean[0, column], spread = _centre_and_spread(bulk, amounts)
-        deviation[0, column] = max(spread, bulk.farthest / reach)
-    columns = rows.plain._replace(x=Moments(mean, deviation), telling=rows.telling())
+        deviation[0, column] = np.clip(
+            bulk.farthest / reach, spread, max(spread, deviation[0, column])
+        )
+    columns = Columns(Moments(mean, deviation), rows.unusual(), rows.plain.y, rows.telling())
     if rows.bulks:
         boost = rows.plain.x.deviation / np.where(deviation > 0, deviation, 1)
         columns = columns._replace(boost=np.maximum(boost, 1))
+    if weight is not None and len(idle := np.flatnonzero(rows.weights == 0)):
+        # A weight of zero does not cancel a loss that has overflowed.
+        pairs = (x, columns.x_scaler(is_narrow(x))), (y, columns.y_scaler(output))
+        far = [idle[_are_far(take_rows(table, idle), scaler)] for table, scaler in pairs if scaler]
+        left_out = _union([left_out, *far])
     return Survey(columns, left_out)
 
 
@@ -164,7 +167,8 @@ class _Rows:
         self.weights = np.broadcast_to(1.0, rows) if weight is None else _column(weight, 0)
         self.counted = None if weight is None else np.flatnonzero(self.weights)
         self.size = rows if self.counted is None else len(self.counted)
-        self.bulks = self._bulks(x, self.plain.x, self.plain.nonzero)
+        self.suspects = self._suspects(x, self.plain.x, self.plain.nonzero)
+        self.bulks = self._bulks(x, self.plain.x, self.suspects)
 
     def are_few(self, rows: np.ndarray) -> bool:
         return 0 < len(rows) <= 1 + FEW_STRAYS * self.size
@@ -181,11 +185,20 @@ class _Rows:
             if self.are_few(far) and not self._targets_explain(far):
                 found.append(far)
         if y := self.plain.y:
-            bulks = self._bulks(self.y, y, None)
+            bulks = self._bulks(self.y, y, self._suspects(self.y, y, None))
             strays = (bulk.strays for bulk in bulks.values() if self.are_few(bulk.strays))
             found += [rows for rows in strays if not self._inputs_explain(rows)]
         rows = _union(found)
         return rows if len(rows) <= 1 + MOST_LEFT_OUT * self.size else rows[:0]
+
+    def unusual(self) -> np.ndarray:
+        """The share of rows that are not zero, or not at another value that nearly all have."""
+        shares = self.plain.nonzero.copy()
+        for column in self.suspects[shares[0, self.suspects] > 1 - RARE]:
+            values = _column(self.x, column)
+            usual = np.median(values[self._sample(PROBE)])
+            shares[0, column] = np.average(values != usual, weights=self.weights)
+        return shares
 
     def telling(self) -> np.ndarray | bool:
         """Which inputs vary no more than rounding does, and yet are correlated with a target."""
@@ -219,11 +232,8 @@ class _Rows:
         rows = sample_rows(self.size, *size)
         return rows if self.counted is None else self.counted[rows]
 
-    def _bulks(self, table: Array, plain: Moments, nonzero: np.ndarray | None) -> dict[int, Bulk]:
-        """The bulk of each column of `table` whose deviation does not describe it."""
-        if self.size <= FEWEST:
-            return {}
-        suspects = self._suspects(table, plain, nonzero)
+    def _bulks(self, table: Array, plain: Moments, suspects: np.ndarray) -> dict[int, Bulk]:
+        """The bulk of each of the `suspects` whose deviation does not describe it."""
         if not len(suspects):
             return {}
         residue = _residue(plain, is_narrow(table))
@@ -237,6 +247,8 @@ class _Rows:
 
     def _suspects(self, table: Array, plain: Moments, nonzero: np.ndarray | None) -> np.ndarray:
         """The columns that a quick look at some rows cannot clear. Most have none."""
+        if self.size <= FEWEST:
+            return np.arange(0)
         mean, deviation = plain.mean[0], plain.deviation[0]
         varies = deviation > 0
         gappy = np.zeros_like(varies) if nonzero is None else nonzero[0] < 0.6
@@ -253,6 +265,12 @@ class _Rows:
             uneven = root_mean_square * count > 1.6 * total  # equal values have 1
             suspect |= varies & gappy & uneven & (count >= FEWEST)
         return np.flatnonzero(suspect)
+
+
+def _are_far(rows: Array, scaler: Scaler) -> np.ndarray:
+    """Which dense or sparse rows have scaled values whose sizes add up to more than `FAR`."""
+    gain = 1 / scaler.scale[0]
+    return np.abs(abs(rows) @ gain - np.abs(scaler.centre[0]) @ gain) > FAR
 
 
 def _stand_out(rows: Array, centre: np.ndarray, scale: np.ndarray) -> bool:
