@@ -118,9 +118,12 @@ class TabularClassifier(HostScore, ClassifierMixin, BaseTabular):
         return tags
 
     def _probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        return self._bounded(self._labels.probabilities(outputs))
+
+    def _bounded(self, chances: np.ndarray) -> np.ndarray:
         if self._labels.multilabel:
-            return outputs.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
-        chances = np.maximum(self._labels.probabilities(outputs), LEAST_PROBABILITY)
+            return chances.clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+        chances = chances.clip(LEAST_PROBABILITY, None)
         return chances / chances.sum(axis=1, keepdims=True)
 
     def _learn_target(self, y: np.ndarray, weight: np.ndarray | None) -> tuple[int, str]:
@@ -208,7 +211,7 @@ class TabularRegressor(HostScore, RegressorMixin, BaseTabular):
         ----------
         X : table with training's columns, or one row as a dict
         """
-        values = self._in_raw_units(np.concatenate(list(self._outputs(X)))).clip(*self._range)
+        values = self._bounded(np.concatenate(list(self._outputs(X))))
         return values[:, 0] if values.shape[1] == 1 else values
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
@@ -240,11 +243,12 @@ class TabularRegressor(HostScore, RegressorMixin, BaseTabular):
                 np.fmin(bounds[:, 0], predicted),
                 np.fmax(bounds[:, 1], predicted),
             )
-        bounds = self._in_raw_units(bounds).clip(*self._range)
+        bounds = self._bounded(bounds)
         return bounds[:, :, 0] if bounds.shape[2] == 1 else bounds
 
-    def _in_raw_units(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs * self._scaler.scale + self._scaler.centre
+    def _bounded(self, outputs: np.ndarray) -> np.ndarray:
+        """In raw units, and within the range of the training targets."""
+        return (outputs * self._scaler.scale + self._scaler.centre).clip(*self._range)
 
     def _screen(self, y: np.ndarray, weight: np.ndarray | None, name: str) -> np.ndarray | None:
         counted = np.arange(len(y)) if weight is None else np.flatnonzero(weight)

@@ -181,9 +181,11 @@ class Encoder:
         self.features: dict[tuple[int, int], Number | Category] = {}
         """By the column's place, and its part: `VALUE`, `MISSING` or one of a date's.
         The categories are first."""
+        self.unused: dict[int, str] = {}
+        """The kind that each other column seemed to be, by its place."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"readings": self.readings, "features": self.features}
+        return {"readings": self.readings, "features": self.features, "unused": self.unused}
 
     def learn(self, columns: Sequence[Column], targets: np.ndarray, seed: int) -> "Rows":
         """Return the training rows. `targets` has standardised columns."""
@@ -212,6 +214,7 @@ class Encoder:
             if number := Number.learn(series, bins):
                 self.features[key] = number
         self.readings = {place: readings[place] for place, _ in self.features}
+        self.unused = {n: each.kind for n, each in enumerate(readings) if n not in self.readings}
         return Rows(self, len(targets), [values[place] for place in self.readings], crossed)
 
     @cached_property

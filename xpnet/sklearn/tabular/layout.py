@@ -29,7 +29,7 @@ def bounded(values: np.ndarray) -> np.ndarray:
 def squash(z: np.ndarray) -> np.ndarray:
     """Leave small values nearly as they are, and bend large ones towards -3 and 3."""
     z = z.clip(-1e6, 1e6)
-    return z / np.sqrt(1 + (z / 3) ** 2)
+    return z / (1 + (z / 3) ** 2) ** 0.5
 
 
 def scaled(values: np.ndarray, median: Any, spread: Any) -> np.ndarray:
@@ -40,8 +40,7 @@ def ramps(values: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.nda
     """How far each value is across its bin, from 0 to 1, as float32."""
     across = values - starts
     across /= lengths
-    heights = across.astype(np.float32)
-    return heights.clip(0, 1, out=heights)
+    return across.astype(np.float32).clip(0, 1)
 
 
 def calendar(times: np.ndarray) -> np.ndarray:

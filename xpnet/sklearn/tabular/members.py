@@ -190,9 +190,10 @@ def _starts(fans: Sequence[float], reach: float) -> dict[str, Initialiser]:
     starts: dict[str, Initialiser] = {
         f"w{depth}": Normal(math.sqrt(2 / fan)) for depth, fan in enumerate(fans)
     }
-    starts |= {"w0": Normal(reach / math.sqrt(fans[0])), "b0": Normal(reach / 2)}
-    last = len(fans) - 1
-    return starts | {f"w{last}": Constant(0), f"b{last}": Constant(0)}
+    if len(fans) > 1:
+        starts |= {"w0": Normal(reach / math.sqrt(fans[0])), "b0": Normal(reach / 2)}
+    starts[f"w{len(fans) - 1}"] = Constant(0)
+    return starts
 
 
 def _scalars(kind: Kind, fans: Sequence[float], steps: int) -> dict[str, float]:

@@ -43,6 +43,7 @@ def upgrade_fitted(state: dict[str, Any]) -> None:
 
 def upgrade(encoder: Encoder) -> None:
     encoder.readings = {place: _reading(*old[:4]) for place, old in encoder.readings.items()}
+    encoder.unused = {}
     for category in encoder.features.values():
         if isinstance(category, Category):
             # Only bands are found by meaning: their spelling depended on the rest of the batch.

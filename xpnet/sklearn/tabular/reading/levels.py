@@ -52,6 +52,13 @@ def spelling(value: Any) -> str:
     return "" if is_absent(value) else str(value)
 
 
+def folded(text: str) -> str:
+    """The text without differences of case, spacing or encoding."""
+    if not text.isascii():
+        text = plain_signs(unicodedata.normalize("NFC", text))
+    return " ".join(text.casefold().split())
+
+
 def meaning(value: Any) -> str:
     """One text for all the ways in which programs and people write a value.
 
@@ -59,10 +66,7 @@ def meaning(value: Any) -> str:
     """
     if isinstance(value, np.timedelta64) and not is_absent(value):
         return f"{duration(value)} seconds"
-    text = value if type(value) is str else spelling(value)
-    if not text.isascii():
-        text = plain_signs(unicodedata.normalize("NFC", text))
-    text = " ".join(text.casefold().split())
+    text = folded(value if type(value) is str else spelling(value))
     if text in ABSENT:
         return ""
     if text in FLAGS:
