@@ -314,6 +314,25 @@ class Network:
 
         storage.write(self._checkpoint, path)
 
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write `forward`, scaling included, as an ONNX model. This needs the `onnx` extra.
+
+        The input `X` has shape (rows, inputs), and the output `outputs` (rows, outputs). Both hold
+        doubles. If writing fails or is interrupted, a file that was at `path` stays whole.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Raises
+        ------
+        ValueError
+            If the model is over ONNX's limit of 2 GiB.
+        """
+        from .state import onnx
+
+        onnx.write_network(self._checkpoint, path)
+
     def forward(self, X: Any, *, engine: str = "auto") -> Array:
         """Compute the outputs.
 

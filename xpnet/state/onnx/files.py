@@ -1,0 +1,63 @@
+"""Writing a traced model to an ONNX file."""
+
+import itertools
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
+
+from ... import __version__
+from ...checkpoint import Checkpoint
+from ...engines.traced import Traced
+from ...storage import _replacing as replacing
+from .namespace import OnnxTracer
+from .networks import checked_forward
+from .translation import ML_DOMAIN, Translation, check_size
+
+OUTPUT = "outputs"
+OPSETS = {"": 20, ML_DOMAIN: 3}
+"""By domain. 20 is the first with regular expressions."""
+
+
+def write_network(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
+    xp = OnnxTracer()
+    x = xp.input("X", checkpoint.net.sizes[0], xp.float64)
+    notes = {"columns": checkpoint.x_columns, "targets": checkpoint.y_columns}
+    write(xp, checked_forward(xp, checkpoint, x), path, notes)
+
+
+def write(
+    xp: OnnxTracer, outputs: Traced, path: str | os.PathLike[str], notes: Mapping[str, Any]
+) -> None:
+    """Write the model that computes `outputs`, as doubles. `notes` become its metadata, in JSON."""
+    with replacing(Path(path)) as draft:
+        draft.write_bytes(build(xp, outputs, notes).SerializeToString())
+
+
+def build(xp: OnnxTracer, outputs: Traced, notes: Mapping[str, Any]) -> ModelProto:
+    outputs = xp.astype(outputs, xp.float64)
+    taken = {x.node.value for x in xp.inputs}
+    names = (name for number in itertools.count() if (name := f"_{number}") not in taken)
+    found = Translation(xp, {OUTPUT: outputs}, OPSETS[""], lambda: next(names))
+    inputs = [_describe(x.node.value, x) for x in xp.inputs]
+    domains = sorted({node.domain for node in found.nodes})
+    model = helper.make_model_gen_version(
+        helper.make_graph(found.nodes, "xpnet", inputs, [_describe(OUTPUT, outputs)]),
+        opset_imports=[helper.make_opsetid(domain, OPSETS[domain]) for domain in domains],
+        producer_name="xpnet",
+        producer_version=__version__,
+    )
+    texts = {key: json.dumps(list(note), default=str) for key, note in notes.items() if note}
+    helper.set_model_props(model, texts)
+    check_size(model.ByteSize() + sum(array.nbytes for array in found.arrays.values()))
+    for name, array in found.arrays.items():
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return model
+
+
+def _describe(name: str, x: Traced) -> ValueInfoProto:
+    dtype = helper.np_dtype_to_tensor_dtype(x.dtype)
+    return helper.make_tensor_value_info(name, dtype, ["rows", x.shape[1]])

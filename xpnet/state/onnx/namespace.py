@@ -1,0 +1,85 @@
+"""A tracer whose graph has only operations that ONNX Runtime can run.
+
+It adds two to those in `graph`: `input`, whose value is the input's name, and `onnx`, whose value
+is an `Operator`. A `state` node's value is its key in `OnnxTracer.arrays`.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...engines import axes
+from ...engines.graph import BATCH
+from ...engines.traced import Traced
+from ...engines.tracing import DTYPES, Tracer
+from .substitutes import substitute_for
+
+STRING = np.dtype(object)
+
+
+class Operator(NamedTuple):
+    """One of ONNX's operators, with its attributes."""
+
+    name: str
+    attributes: dict[str, Any]
+
+
+class OnnxTracer(Tracer):
+    """The namespace. NumPy arrays that meet traced ones are stored in the model."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.inputs: list[Traced] = []
+        self.arrays: dict[int, np.ndarray] = {}
+
+    def input(self, name: str, columns: int, dtype: Any) -> Traced:
+        """Give the model an input with any number of rows."""
+        self.inputs.append(self.record("input", (), (BATCH, columns), np.dtype(dtype), name))
+        return self.inputs[-1]
+
+    def constant(self, array: np.ndarray) -> Traced:
+        """An array that is stored as it is: a vector stays one, as some operators need."""
+        self.arrays[id(array)] = array
+        return self.record("state", (), array.shape, array.dtype, id(array))
+
+    def operator(
+        self,
+        name: str,
+        *args: Traced,
+        shape: tuple[int, ...] | None = None,
+        dtype: Any = None,
+        **attributes: Any,
+    ) -> Traced:
+        """Record one of ONNX's operators. By default its result is like its first argument."""
+        first = args[0]
+        dtype = first.dtype if dtype is None else np.dtype(dtype)
+        if shape is None:
+            shape, ndim = first.node.shape, first.ndim
+        else:
+            ndim = len(shape)
+        return self.record("onnx", args, shape, dtype, Operator(name, attributes), ndim)
+
+    def pick_columns(self, x: Traced, columns: Any) -> Traced:
+        """`x[:, columns]`, for any number of them."""
+        places = np.asarray(columns, np.int64)
+        if np.array_equal(places, np.arange(x.shape[1])):
+            return x
+        return self.operator("Gather", x, self.constant(places), shape=(BATCH, len(places)), axis=1)
+
+    def join_columns(self, parts: Sequence[Traced]) -> Traced:
+        """Matrices of one dtype side by side, for any number of columns."""
+        width = sum(part.shape[1] for part in parts)
+        return self.operator("Concat", *parts, shape=(BATCH, width), axis=1)
+
+    def asarray(self, x: Any, /, dtype: Any = None, **ignored: Any) -> Traced:
+        if not isinstance(x, Traced):
+            array = np.asarray(x, dtype)
+            if array.ndim in (1, 2) and array.dtype in DTYPES:
+                return Traced(self, self.constant(np.atleast_2d(array)).node, array.ndim)
+        return axes.asarray(self, x, dtype)
+
+    def combine(self, op: str, operands: Sequence[Traced], dtype: np.dtype) -> Traced:
+        if formula := substitute_for(op, dtype):
+            return self.astype(formula(self, *operands), dtype)
+        return super().combine(op, operands, dtype)
