@@ -5,7 +5,14 @@ from importlib.util import find_spec
 if not find_spec("sklearn"):
     raise ImportError('xpnet.sklearn needs scikit-learn: in a clone, run pip install ".[sklearn]"')
 
+from .converters import register_skl2onnx
 from .mlp import MLPClassifier, MLPRegressor
 from .tabular import TabularClassifier, TabularRegressor
 
-__all__ = ["MLPClassifier", "MLPRegressor", "TabularClassifier", "TabularRegressor"]
+__all__ = [
+    "MLPClassifier",
+    "MLPRegressor",
+    "TabularClassifier",
+    "TabularRegressor",
+    "register_skl2onnx",
+]

@@ -1,5 +1,6 @@
 """What `MLPClassifier` and `MLPRegressor` share: one call's way from arrays to attributes."""
 
+import os
 import warnings
 import zlib
 from abc import ABC, abstractmethod
@@ -129,6 +130,17 @@ class BaseMLP(Versioned, ABC):
             If the loss explodes. It is a `ValueError`.
         """
         return self._fit((X, y, sample_weight), (X_val, y_val, sample_weight_val))
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write `predict_proba`, or a regressor's `predict`, as `Network.to_onnx` does `forward`.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        from .export import write_mlp
+
+        write_mlp(self, path)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._weights.exist

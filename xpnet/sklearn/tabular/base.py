@@ -1,5 +1,6 @@
 """What both tabular estimators do: read a table, train the blend, and run it."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -130,6 +131,20 @@ class BaseTabular(Versioned, ABC):
             self.__dict__ = before
             raise
         return self
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write `predict_proba`, or a regressor's `predict`, as an ONNX model.
+
+        Each column is an input of shape (rows, 1), by its name: strings for categories, and doubles
+        for numbers and for dates, in Unix seconds. The rest is as for `Network.to_onnx`.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        from .export import write_tabular
+
+        write_tabular(self, path)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state.get("_state_version") == 1:

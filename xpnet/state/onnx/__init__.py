@@ -8,11 +8,13 @@ if not find_spec("onnx"):
 from .files import OUTPUT, write, write_network
 from .namespace import STRING, OnnxTracer
 from .networks import checked_forward, forward
+from .translation import Translation
 
 __all__ = [
     "OUTPUT",
     "STRING",
     "OnnxTracer",
+    "Translation",
     "checked_forward",
     "forward",
     "write",
