@@ -9,9 +9,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xpnet
-from xpnet import Network, records
+from xpnet import Network
 from xpnet.layers import Activation, Dense
 from xpnet.losses import Loss
+from xpnet.state import records
 
 X = np.random.default_rng(0).normal(size=(30, 3))
 Y = X[:, :2] ** 2

@@ -109,9 +109,12 @@ def test_ctrl_c_propagates_and_the_run_resumes(backend):
 
 @pytest.mark.parametrize("engine", ["eager", "compiled"])
 def test_ctrl_c_at_any_line_of_the_training_loop_leaves_whole_epochs(engine, monkeypatch):
-    monkeypatch.setattr("xpnet.training.FIRST_STEPS", 1)
+    monkeypatch.setattr("xpnet.training.loop.FIRST_STEPS", 1)
 
-    watched = "xpnet.network", "xpnet.fitting", "xpnet.training", "xpnet.stopping"
+    watched = (
+        "xpnet.network",
+        *(f"xpnet.training.{name}" for name in ("fitting", "loop", "stopping")),
+    )
 
     def interrupted_at(count):
         def tracer(frame, event, argument):

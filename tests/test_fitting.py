@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import xpnet
 from xpnet import Network, losses
-from xpnet.holdout import hold_out
-from xpnet.inputs import read_examples
+from xpnet.data.examples import read_examples
 from xpnet.model.steps import Score
-from xpnet.stopping import StoppingRule
-from xpnet.training import Options, RowOrder, Trainer, begin, train
+from xpnet.training.holdout import hold_out
+from xpnet.training.loop import Options, RowOrder, Trainer, begin, train
+from xpnet.training.stopping import StoppingRule
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(5, 3, (100, 3))

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xpnet
-from xpnet import tables
+from xpnet.data import tables
 from xpnet.devices import resolve, to_host
 
 try:

@@ -11,8 +11,8 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import r2_score
 
 import xpnet
+from xpnet.data.survey import survey
 from xpnet.sklearn import MLPClassifier, MLPRegressor
-from xpnet.survey import survey
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

@@ -20,7 +20,7 @@ import safetensors.numpy
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xpnet
-from xpnet import records
+from xpnet.state import records
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(5, 3, (40, 3))
@@ -146,7 +146,9 @@ def test_a_pickle_from_a_card_opens_without_cupy(monkeypatch):
 
 def test_a_pickle_names_no_device_library_and_no_inner_class(device):
     content = pickle.dumps(trained(device=device))
-    assert not any(word in content for word in (b"cupy", b"xpnet.checkpoint", b"xpnet.engines"))
+    assert not any(
+        word in content for word in (b"cupy", b"xpnet.state.checkpoint", b"xpnet.engines")
+    )
 
 
 def test_a_newer_pickle_is_refused(monkeypatch):
@@ -302,7 +304,7 @@ def test_a_failed_save_leaves_the_old_file_and_no_litter(path, monkeypatch, faul
 
 
 SAVE_PAST_A_SIZE_LIMIT = """
-import resource, signal, sys, xpnet, xpnet.storage
+import resource, signal, sys, xpnet, xpnet.state.files
 net = xpnet.Network((100, 100, 1))
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))

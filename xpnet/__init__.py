@@ -1,14 +1,16 @@
 """Fast multilayer networks on NumPy or CuPy, from one array API source."""
 
-from . import datasets, layers, losses
+from . import datasets, layers, losses, migrations
 from .devices import Device
 from .errors import DeviceError, DivergenceError
-from .history import History
 from .many import fit_many
 from .network import Network, load
 from .optimizers import SGD, Adam
 from .perceptron import Perceptron
 from .schedules import CosineDecay, StepDecay
+from .training.history import History
+
+migrations.install()
 
 __version__ = "0.1.0"
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .history import History
 from .network import Network, run_fit
 from .optimizers import Optimizer
+from .training.history import History
 
 
 def fit_many(

@@ -7,19 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import folding, inference, records
-from .checkpoint import Checkpoint, architecture, create, stacked
+from .data.examples import read_examples, read_layers
 from .devices import Device, resolve
-from .fitting import Entry, Monitor, prepare
-from .history import History
-from .inputs import read_examples, read_layers
-from .inspection import LayerValues, Summary, layer_values, summarise
 from .model.activations import Activation
 from .model.layers import Layer
 from .model.losses import Output
 from .model.types import Array
 from .optimizers import Optimizer
-from .training import Options, Trainer, train
+from .state import folding, records
+from .state.checkpoint import Checkpoint, architecture, create, stacked
+from .training import prediction
+from .training.fitting import Entry, Monitor, prepare
+from .training.history import History
+from .training.inspection import LayerValues, Summary, layer_values, summarise
+from .training.loop import Options, Trainer, train
 
 Callback = Callable[["Network", History], object]
 
@@ -183,7 +184,7 @@ class Network:
         >>> Network.from_torch(model.eval(), output="linear").sizes
         (3, 8, 1)
         """
-        from .pytorch import read_sequential
+        from .state.pytorch import read_sequential
 
         inputs, layers, parameters = read_sequential(sequential, output)
         dtype = _dtype_for(parameters) if dtype is None else dtype
@@ -197,7 +198,7 @@ class Network:
         return network
 
     def _adopt(self, checkpoint: Checkpoint) -> None:
-        self._predictors: dict[str, inference.Predictor] = {}
+        self._predictors: dict[str, prediction.Predictor] = {}
         self._checkpoint = checkpoint
 
     def __getstate__(self) -> dict[str, Any]:
@@ -310,9 +311,9 @@ class Network:
         ----------
         path : str or path
         """
-        from . import storage
+        from .state import files
 
-        storage.write(self._checkpoint, path)
+        files.write(self._checkpoint, path)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write `forward`, scaling included, as an ONNX model. This needs the `onnx` extra.
@@ -391,7 +392,7 @@ class Network:
             Summed over each row's outputs, and averaged over the rows.
         """
         point = self._checkpoint
-        return inference.loss(point, read_examples(point, X, y, sample_weight).to(point.device))
+        return prediction.loss(point, read_examples(point, X, y, sample_weight).to(point.device))
 
     def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> list[tuple[Array, ...]]:
         """Differentiate `loss` by `weights`.
@@ -409,7 +410,7 @@ class Network:
         point = self._checkpoint
         examples = read_examples(point, X, y, sample_weight).to(point.device)
         place = examples.origin.asarray
-        return [tuple(map(place, layer)) for layer in inference.gradients(point, examples)]
+        return [tuple(map(place, layer)) for layer in prediction.gradients(point, examples)]
 
     def input_gradients(self, X: Any, *, engine: str = "auto") -> Array:
         """Differentiate `forward` by the inputs, in raw units.
@@ -431,7 +432,7 @@ class Network:
         >>> net.input_gradients([[5.0, 7.0]])
         array([[[ 2., -3.]]], dtype=float32)
         """
-        return inference.input_gradients(self._checkpoint, X, engine)
+        return prediction.input_gradients(self._checkpoint, X, engine)
 
     def fit(
         self,
@@ -546,10 +547,10 @@ class Network:
             raise trainer.divergence()
         return trainer.history
 
-    def _predictor(self, engine: str) -> inference.Predictor:
+    def _predictor(self, engine: str) -> prediction.Predictor:
         predictor = self._predictors.get(engine)
         if predictor is None or predictor.checkpoint is not self._checkpoint:
-            predictor = self._predictors[engine] = inference.Predictor(self._checkpoint, engine)
+            predictor = self._predictors[engine] = prediction.Predictor(self._checkpoint, engine)
         return predictor
 
 
@@ -588,12 +589,12 @@ def load(
     ...     xpnet.load(f"{folder}/net.safetensors").sizes
     (13, 16, 1)
     """
-    from . import storage
+    from .state import files
 
     if not isinstance(custom, Mapping | None):
         raise TypeError(f"custom must be a dictionary from names to functions, not {custom!r}")
     place, build = resolve(device), functools.partial(records.from_record, custom=custom)
-    return Network._from_checkpoint(storage.read(path, build).to(place))
+    return Network._from_checkpoint(files.read(path, build).to(place))
 
 
 def run_fit(

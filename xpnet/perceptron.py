@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from . import engines
-from .checkpoint import architecture, create
+from .data.examples import read_examples
 from .devices import Device, resolve
 from .engines.jobs import Job, Sweep
 from .errors import DivergenceError, check_count, check_number
-from .inference import Predictor
-from .inputs import read_examples
 from .model.perceptron import classify, learn
 from .model.types import Array
+from .state.checkpoint import architecture, create
+from .training.prediction import Predictor
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,8 +8,7 @@ from unittest import mock
 import numpy as np
 
 import xpnet
-from xpnet.calibration import calibrate
-from xpnet.checkpoint import stacked
+from xpnet.data.examples import read_examples
 from xpnet.devices import CPU, to_host
 from xpnet.engines.cuda import CudaEngine, choice, tiling
 from xpnet.engines.cuda.program import Card, limits_of, traced
@@ -22,13 +21,14 @@ from xpnet.engines.cuda.trial import moved
 from xpnet.engines.eager import EagerEngine
 from xpnet.engines.jobs import Feed, Job, Sweep, signature
 from xpnet.engines.sizes import ceil_div
-from xpnet.inputs import read_examples
 from xpnet.model.activations import ACTIVATIONS
 from xpnet.model.gates import Gated
 from xpnet.model.losses import OUTPUTS
 from xpnet.model.steps import Predict
 from xpnet.model.types import Result
-from xpnet.training import Options, Trainer, begin
+from xpnet.state.checkpoint import stacked
+from xpnet.training.calibration import calibrate
+from xpnet.training.loop import Options, Trainer, begin
 
 H100 = Card(132, 227 * 1024)
 

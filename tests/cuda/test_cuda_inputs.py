@@ -10,10 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import xpnet
-from xpnet import devices, tables
+from xpnet import devices
+from xpnet.data import tables
+from xpnet.data.tables import Table
 from xpnet.devices import device_of, resolve, to_host
 from xpnet.sklearn import MLPClassifier, MLPRegressor
-from xpnet.tables import Table
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

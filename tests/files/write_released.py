@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import released_cases as cases
 from sklearn.exceptions import ConvergenceWarning
+from xpnet.records import VERSION
 
 import xpnet
-from xpnet.records import VERSION
 
 FOLDER = Path(__file__).with_name("released")
 

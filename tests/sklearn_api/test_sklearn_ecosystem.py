@@ -23,7 +23,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MinMaxScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from xpnet.sklearn import MLPClassifier, MLPRegressor, mlp
+from xpnet.sklearn import MLPClassifier, MLPRegressor
+from xpnet.sklearn.mlp import estimators as mlp
 
 pl = pytest.importorskip("polars")
 

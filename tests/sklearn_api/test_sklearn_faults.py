@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV
 
 import xpnet
 from xpnet.sklearn import MLPClassifier, MLPRegressor
-from xpnet.sklearn.descent import Descent
+from xpnet.sklearn.mlp.descent import Descent
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

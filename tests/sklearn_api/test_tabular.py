@@ -15,9 +15,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from xpnet import training
 from xpnet.sklearn import TabularClassifier, TabularRegressor
 from xpnet.sklearn.tabular import estimators, features, tasks
+from xpnet.training import loop as training
 
 QUICK = {"n_members": 1, "hidden_layer_sizes": 16, "epochs": 6, "random_state": 0}
 RANDOM_HOLDOUT = {

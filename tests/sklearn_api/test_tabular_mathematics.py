@@ -7,13 +7,13 @@ from scipy.optimize import approx_fprime, minimize
 from scipy.special import expit
 
 from xpnet import engines, layers
-from xpnet.checkpoint import stacked
 from xpnet.devices import resolve, to_host
 from xpnet.engines.jobs import Feed, Job, Sweep
 from xpnet.model.gates import Gated
 from xpnet.model.steps import Train
 from xpnet.sklearn.tabular import tasks
 from xpnet.sklearn.tabular.judging import EVENNESS, LEAST_SHARE, best_shares
+from xpnet.state.checkpoint import stacked
 
 SHAPES = {"w0": (5, 7), "b0": (1, 7), "w1": (7, 1), "b1": (1, 1), "gate0": (5, 1)}
 

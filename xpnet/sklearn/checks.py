@@ -12,10 +12,10 @@ from scipy.sparse import issparse
 from sklearn.utils import check_array, check_consistent_length, check_X_y, column_or_1d
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
-from ..arrays import host_array, is_foreign, is_on_card, join_list, refuse_masked
+from ..data.arrays import host_array, is_foreign, is_on_card, join_list, refuse_masked
+from ..data.frames import FRAMES, column_names, has_rare_types, library, places_of, select_columns
+from ..data.tables import BLOCK, Table, is_plain
 from ..devices import resolve
-from ..frames import FRAMES, column_names, has_rare_types, library, places_of, select_columns
-from ..tables import BLOCK, Table, is_plain
 
 DTYPES = (np.float64, np.float32)
 

@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from ..engines.traced import Traced
+from ..engines.compiler.traced import Traced
 from ..state import onnx
 from ..state.onnx import OnnxTracer
-from .base import OUTPUTS, BaseMLP
 from .labels import Labels
+from .mlp.base import OUTPUTS, BaseMLP
 
 OLDEST_OPSET = 12
 """The first that has every operator of an MLP."""

@@ -1,1 +1,1 @@
-"""What a model knows, and its stored forms."""
+"""All that a network knows: its checkpoint, and the forms in which that is stored and shared."""

@@ -9,8 +9,8 @@ import contextlib
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from ..fusion import Stage
-from ..graph import Node
+from ..compiler.fusion import Stage
+from ..compiler.graph import Node
 from ..jobs import Signature
 from . import elementwise
 from .ir import F64, I32, I64, PTR, VOID, Function, Index, Module, Value, Variable, type_of

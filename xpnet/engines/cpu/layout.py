@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph import lengths
+from ..compiler.graph import lengths
 from ..jobs import describe
 from ..sizes import round_up
 from .ir import Index

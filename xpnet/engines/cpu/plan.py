@@ -16,8 +16,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..fusion import Stage, fuse
-from ..graph import BATCH, REDUCTIONS, Graph, Node, depth_of, lengths
+from ..compiler.fusion import Stage, fuse
+from ..compiler.graph import BATCH, REDUCTIONS, Graph, Node, depth_of, lengths
 from ..sizes import ceil_div, round_up
 from .layout import Geometry, padded
 from .skipping import GROUP_VECTORS

@@ -9,7 +9,7 @@ import functools
 import importlib.resources
 import math
 
-from ..graph import Node
+from ..compiler.graph import Node
 from ..jobs import Signature
 from ..sizes import round_up
 from .buffers import GLOBAL_ALIGNMENT

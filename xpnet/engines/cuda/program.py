@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..fusion import Schedule, Stage
-from ..graph import Graph, Node
+from ..compiler.fusion import Schedule, Stage
+from ..compiler.graph import Graph, Node
+from ..compiler.tracing import trace
 from ..jobs import Job, Signature, Sweep
 from ..sizes import ceil_div, power_above, round_up
-from ..tracing import trace
 from .buffers import Buffer, Region, Target
 from .tiling import Tiling
 from .windows import Place, Window

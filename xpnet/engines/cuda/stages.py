@@ -6,8 +6,8 @@ program the window is the whole stage.
 
 import math
 
-from ..fusion import Stage
-from ..graph import REDUCTIONS, Node
+from ..compiler.fusion import Stage
+from ..compiler.graph import REDUCTIONS, Node
 from ..sizes import power_above
 from .buffers import Buffer
 from .program import Plan

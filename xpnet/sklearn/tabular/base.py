@@ -14,10 +14,10 @@ from sklearn.utils import check_random_state, column_or_1d
 from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted
 
+from ...data.scaling import learn_targets
 from ...devices import Device, resolve
 from ...errors import check_count
 from ...model.losses import Output
-from ...scaling import learn_targets
 from ..checks import host_values
 from ..versions import Versioned
 from . import version1

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from ...data.scaling import Scaler, learn_targets
 from ...devices import Device
 from ...errors import check_number
 from ...model.losses import Absolute, Output, Quantile
-from ...scaling import Scaler, learn_targets
 from ..labels import Labels
 from .base import BaseTabular, HostScore
 from .blend import mix

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from ...engines.traced import Traced
+from ...engines.compiler.traced import Traced
 from ...state import onnx
 from ...state.onnx import OnnxTracer
 from ..export import notes, probabilities

@@ -14,8 +14,8 @@ import numpy as np
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
+from ...data.tables import BLOCK
 from ...devices import CPU
-from ...tables import BLOCK
 from .layout import MISSING, ONE_HOT, VALUE, Layout, bounded, calendar, ramps, scaled, squash
 from .parsing import Reading
 from .reading import levels

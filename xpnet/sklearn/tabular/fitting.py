@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...checkpoint import Checkpoint
 from ...model.losses import Quantile
 from ...network import Network
+from ...state.checkpoint import Checkpoint
 from . import intervals
 from .blend import Blend, Later, Member
 from .importances import importances

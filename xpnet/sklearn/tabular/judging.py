@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from ...checkpoint import Checkpoint
 from ...model import passes
 from ...model.losses import Linear, Output, Poisson
+from ...state.checkpoint import Checkpoint
 from .features import Inputs
 from .tasks import Labelled, Trained
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...engines.traced import Traced
+from ...engines.compiler.traced import Traced
 from ...state.onnx import OnnxTracer
 from .features import Category
 from .patterns import Patterns, is_unicode, patterns

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...checkpoint import Checkpoint, architecture, create, draw, stacked
+from ...data.examples import Examples
 from ...devices import CPU, Device, to_host
 from ...engines.jobs import Feed
-from ...inputs import Examples
 from ...model.activations import Activation
 from ...model.gates import Gated
 from ...model.initialisers import Constant, Initialiser, Normal
@@ -21,8 +20,9 @@ from ...model.losses import Output
 from ...model.types import Array, Arrays
 from ...optimizers import Adam
 from ...schedules import CosineDecay
-from ...stopping import Run, StoppingRule
-from ...training import Options, RowOrder, Trainer, begin
+from ...state.checkpoint import Checkpoint, architecture, create, draw, stacked
+from ...training.loop import Options, RowOrder, Trainer, begin
+from ...training.stopping import Run, StoppingRule
 
 
 class Kind(NamedTuple):

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...checkpoint import Checkpoint
+from ...data.examples import Examples
+from ...data.scaling import moments
 from ...devices import to_host
-from ...inputs import Examples
 from ...model.types import Array
-from ...scaling import moments
-from ...training import train
+from ...state.checkpoint import Checkpoint
+from ...training.loop import train
 from ..splits import stratified
 from .features import Rows
 from .members import Kind, Plan, Portions, Survey, start

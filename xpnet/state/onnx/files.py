@@ -10,9 +10,9 @@ from typing import Any
 from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
 from ... import __version__
-from ...checkpoint import Checkpoint
-from ...engines.traced import Traced
-from ...storage import _replacing as replacing
+from ...engines.compiler.traced import Traced
+from ..checkpoint import Checkpoint
+from ..files import _replacing as replacing
 from .namespace import OnnxTracer
 from .networks import checked_forward
 from .translation import ML_DOMAIN, Translation, check_size

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...engines import axes
-from ...engines.graph import BATCH
-from ...engines.traced import Traced
-from ...engines.tracing import DTYPES, Tracer
+from ...engines.compiler import axes
+from ...engines.compiler.graph import BATCH
+from ...engines.compiler.traced import Traced
+from ...engines.compiler.tracing import DTYPES, Tracer
 from .substitutes import substitute_for
 
 STRING = np.dtype(object)

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ...checkpoint import Checkpoint
 from ...devices import to_host
-from ...engines.traced import Traced
+from ...engines.compiler.traced import Traced
 from ...model.steps import Logits, Predict, standardize
 from ...model.types import Arrays, Batch
+from ..checkpoint import Checkpoint
 from .namespace import OnnxTracer
 
 

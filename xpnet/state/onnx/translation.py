@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper
 
-from ...engines.graph import BATCH, BOOL, Node
-from ...engines.traced import Traced
+from ...engines.compiler.graph import BATCH, BOOL, Node
+from ...engines.compiler.traced import Traced
 from .namespace import OnnxTracer
 
 MOST_BYTES = 2**31 - 1

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....devices import Device
 from ....model.types import Array
-from ...graph import Node, depth_of, lengths
+from ...compiler.graph import Node, depth_of, lengths
 from ...jobs import Feed, Job, Sweep
 from ...sizes import ceil_div
 from ..frames import TOTALS

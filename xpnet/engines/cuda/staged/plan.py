@@ -5,8 +5,8 @@ import itertools
 import math
 from typing import NamedTuple
 
-from ...fusion import Schedule, Stage, fuse
-from ...graph import BATCH, Node, depth_of, lengths
+from ...compiler.fusion import Schedule, Stage, fuse
+from ...compiler.graph import BATCH, Node, depth_of, lengths
 from ...jobs import Signature, Sweep
 from ...sizes import ceil_div, power_above, round_up
 from .. import tiling

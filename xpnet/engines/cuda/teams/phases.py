@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...fusion import Stage
-from ...graph import BATCH
+from ...compiler.fusion import Stage
+from ...compiler.graph import BATCH
 from .places import Placement, Unsuitable, sums_batch
 
 

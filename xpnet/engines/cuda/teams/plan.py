@@ -4,8 +4,8 @@ import functools
 import math
 from typing import NamedTuple
 
-from ...fusion import Stage, fuse
-from ...graph import Node
+from ...compiler.fusion import Stage, fuse
+from ...compiler.graph import Node
 from ...jobs import Signature, Sweep
 from ...sizes import ceil_div, round_up
 from .. import tiling

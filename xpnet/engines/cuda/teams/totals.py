@@ -8,8 +8,8 @@ whole sweep, and the host adds up the blocks.
 import itertools
 from collections.abc import Iterator
 
-from ...fusion import ancestors
-from ...graph import Graph, Node
+from ...compiler.fusion import ancestors
+from ...compiler.graph import Graph, Node
 
 
 def addends(graph: Graph) -> list[Node]:

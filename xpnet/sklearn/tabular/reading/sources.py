@@ -13,8 +13,8 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
+from ....data.frames import library
 from ....devices import to_host
-from ....frames import library
 from .columns import Column
 from .zones import zone_named
 

@@ -1,0 +1,228 @@
+"""What users pass to a network, checked against it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .. import custom
+from ..devices import CPU, Device, device_of, to_host
+from ..engines.jobs import Feed
+from ..engines.sparse import SparseRows
+from ..model.architecture import Architecture
+from ..model.losses import Loss
+from ..model.types import Array, Arrays
+from .scaling import HostLayers, Scaler
+from .tables import Table, find
+
+
+class Schema(Protocol):
+    """What a network expects of its data. A checkpoint is one."""
+
+    @property
+    def net(self) -> Architecture: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def device(self) -> Device: ...
+    @property
+    def x_columns(self) -> tuple[str, ...] | None: ...
+    @property
+    def y_columns(self) -> tuple[str, ...] | None: ...
+    @property
+    def x_scaler(self) -> Scaler | None: ...
+    @property
+    def y_scaler(self) -> Scaler | None: ...
+
+
+class Examples(NamedTuple):
+    """A labelled data set, in the form that engines read."""
+
+    x: Array
+    y: Array
+    """One column for each target, or for a softmax one column of class codes."""
+    weight: Array | None = None
+    """A column in the network's dtype, whose mean over the visited rows is 1."""
+    order: Array | None = None
+    """An int64 column of the rows to visit, if not all of them in turn."""
+    x_columns: tuple[str, ...] | None = None
+    y_columns: tuple[str, ...] | None = None
+    origin: Device = CPU
+
+    @property
+    def rows(self) -> int:
+        return (self.x if self.order is None else self.order).shape[0]
+
+    @property
+    def sparse(self) -> bool:
+        """Whether `x` is `SparseRows`, which come scaled and need the eager engine."""
+        return isinstance(self.x, SparseRows)
+
+    def to(self, device: Device) -> "Examples":
+        """The same dense data set on `device`."""
+        arrays = {"x": self.x, "y": self.y, "weight": self.weight, "order": self.order}
+        moved = {name: device.asarray(a) for name, a in arrays.items() if a is not None}
+        return self._replace(**moved)
+
+    def feed(self, constants: Arrays) -> Feed:
+        if self.sparse:
+            constants = {k: a for k, a in constants.items() if not k.startswith("x.")}
+        arrays = {"x": self.x, "y": self.y, "weight": self.weight, "order": self.order}
+        return Feed(self.rows, {k: a for k, a in arrays.items() if a is not None} | {**constants})
+
+
+def read_inputs(schema: Schema, X: Any, name: str = "X") -> Table:
+    """Check that `X` has the network's columns."""
+    table, width = Table(X, name), schema.net.sizes[0]
+    if table.ndim == 1 and width != 1:
+        raise ValueError(
+            f"{name} must have shape (rows, {width}), not ({table.shape[0]},). "
+            "For one row, pass [row]."
+        )
+    table.align(schema.x_columns)
+    if table.shape[1] != width:
+        raise ValueError(f"{name} has {table.shape[1]} columns, but the network has {width} inputs")
+    return table
+
+
+def read_examples(
+    schema: Schema,
+    X: Any,
+    y: Any,
+    weight: Any = None,
+    prefix: str = "",
+    binary: bool = False,
+) -> Examples:
+    """Check a data set. One that comes from the host stays there, until `Examples.to` moves it.
+
+    Checking and measuring it on a card would have CuPy compile a kernel for each operation.
+    `prefix` goes before its parts' names in errors. `binary` allows no label between 0 and 1.
+    """
+    inputs, targets = read_inputs(schema, X, f"{prefix}X"), Table(y, f"{prefix}y")
+    _check_length(inputs.name, inputs.shape[0], targets)
+    targets.align(schema.y_columns)
+    device = CPU if inputs.origin == CPU else schema.device
+    x, y = inputs.matrix(device), targets.matrix(device)
+    inputs.check_finite(x)
+    targets.check_finite(y)
+    if binary and (found := find(y, lambda block: (block != 0) & (block != 1))):
+        cure = " For labels of -1 and 1, pass y > 0." if found[2] == -1 else ""
+        raise ValueError(f"{targets.name} has {found[2]:g} at row {found[0]}, not 0 or 1.{cure}")
+    _check_targets(schema, targets, y)
+    y_columns = targets.columns if targets.shape[1] > 1 else None
+    examples = Examples(x, y, None, None, inputs.columns, y_columns, inputs.origin)
+    return weigh(schema, examples, weight, prefix)
+
+
+def weigh(schema: Schema, examples: Examples, weight: Any, prefix: str = "") -> Examples:
+    """`examples` with the user's `sample_weight`, which may be None."""
+    if weight is None:
+        return examples
+    table = Table(weight, f"{prefix}sample_weight")
+    _check_length(f"{prefix}X", examples.rows, table)
+    return examples._replace(weight=_read_weights(schema, table, device_of(examples.x)))
+
+
+def read_layers(weights: Sequence[tuple[Any, Any]]) -> HostLayers:
+    """Check that `[(W, b), ...]` fit together."""
+    layers: HostLayers = []
+    for depth, layer in enumerate(weights):
+        if not isinstance(layer, tuple | list) or len(layer) != 2:
+            raise TypeError(f"weights must be a list of (W, b) pairs, but item {depth} is not one")
+        tables = Table(layer[0], f"W of layer {depth}"), Table(layer[1], f"b of layer {depth}")
+        W, b = (table.matrix(CPU) for table in tables)
+        if (tables[0].ndim, tables[1].ndim) != (2, 1) or len(b) != W.shape[1]:
+            shapes = " and ".join(str(table.shape[: table.ndim]) for table in tables)
+            raise ValueError(
+                f"layer {depth} needs shapes (fan_in, fan_out) and (fan_out,), not {shapes}"
+            )
+        if layers and len(W) != layers[-1][1].size:
+            raise ValueError(
+                f"layer {depth} takes {len(W)} inputs, but layer {depth - 1} has "
+                f"{layers[-1][1].size} outputs"
+            )
+        tables[0].check_finite(W)
+        tables[1].check_finite(b)
+        layers.append((W, b.T))
+    if not layers:
+        raise ValueError("weights is empty: a network needs at least one (W, b) pair")
+    return layers
+
+
+def check_range(schema: Schema, name: str, matrix: Array, first_row: int = 0) -> None:
+    """Raise if a finite value of `name`, "x" or "y", overflows the network's dtype once scaled."""
+    xp, scaler = device_of(matrix).xp, schema.x_scaler if name == "x" else schema.y_scaler
+    centre, gain = scaler.data(name, device_of(matrix)).values() if scaler else (0.0, 1.0)
+    limit = float(np.finfo(schema.dtype).max)
+    with np.errstate(all="ignore"):
+        found = find(matrix, lambda a: xp.abs((xp.astype(a, xp.float64) - centre) * gain) > limit)
+    if found:
+        row, column, value = found
+        raise ValueError(
+            f"{name.replace('x', 'X')} has {value:g} at row {first_row + row}, column {column}, "
+            f"too large for {schema.dtype}"
+        )
+
+
+def _check_length(name: str, rows: int, other: Table) -> None:
+    if other.shape[0] != rows:
+        raise ValueError(f"{name} has {rows} rows, but {other.name} has {other.shape[0]}")
+
+
+def _check_targets(schema: Schema, table: Table, y: Array) -> None:
+    xp, net = device_of(y).xp, schema.net
+    output, outputs, takes = net.output, net.sizes[-1], net.loss.takes
+    codes = takes == "classes" and table.shape[1] == 1
+    if table.shape[1] != net.targets and not codes:
+        shared = "" if net.targets == outputs else f", which are for {net.targets} target(s)"
+        raise ValueError(
+            f"{table.name} has {table.shape[1]} column(s), but the network has {outputs} "
+            f"{output} output(s){shared}"
+        )
+    if isinstance(net.loss, Loss):
+        with device_of(y).active():
+            sample = y[: min(custom.ROWS, y.shape[0]), ...]
+        custom.check_loss_slope(net.loss, to_host(sample))
+    if takes == "counts" and (found := find(y, lambda block: block < 0)):
+        where = table.where(*found[:2])
+        raise ValueError(f"{table.name} has {found[2]:g} at {where}, but counts cannot be negative")
+    if takes in ("amounts", "counts"):
+        return
+    if codes:
+        found = find(y, lambda block: (block < 0) | (block >= outputs) | (block != xp.floor(block)))
+        needs = f"a softmax over {outputs} outputs needs class codes from 0 to {outputs - 1}"
+    else:
+        found = find(y, lambda block: (block < 0) | (block > 1))
+        needs = f"a {output} output needs labels from 0 to 1"
+    if found:
+        row, column, value = found
+        cure = 'For quantities, use output="linear".'
+        if value == -1:
+            cure = "For labels of -1 and 1, pass y > 0."
+        elif value == round(value):
+            cure = "Give the network one output for each class. " + cure
+        raise ValueError(
+            f"{table.name} has {value:g} at {table.where(row, column)}, but {needs}. {cure}"
+        )
+    if takes == "classes" and not codes:
+        found = find(y, lambda block: xp.abs(xp.sum(block, axis=1, keepdims=True) - 1) > 1e-3)
+        if found:
+            raise ValueError(
+                f"row {found[0]} of {table.name} does not add up to 1, as a softmax needs. "
+                'For several labels a row, use output="sigmoid".'
+            )
+
+
+def _read_weights(schema: Schema, table: Table, device: Device) -> Array:
+    if table.shape[1] != 1:
+        raise ValueError(f"{table.name} must hold one number a row, but has shape {table.shape}")
+    xp = device.xp
+    weight = table.matrix(device)
+    table.check_finite(weight)
+    if found := find(weight, lambda block: block < 0):
+        raise ValueError(f"{table.name} has {found[2]:g} at row {found[0]}; it cannot be negative")
+    with device.active():
+        if not (largest := float(xp.max(weight))):
+            raise ValueError(f"{table.name} is zero for every row")
+        weight = xp.astype(weight, xp.float64) / largest
+        return xp.astype(weight / xp.mean(weight), getattr(xp, schema.dtype))

@@ -1,0 +1,371 @@
+"""What `MLPClassifier` and `MLPRegressor` share: one call's way from arrays to attributes."""
+
+import os
+import warnings
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn import neural_network
+from sklearn.base import _fit_context
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted
+
+from ...data.survey import is_narrow, survey
+from ...devices import Device, resolve
+from ...model.steps import Architecture
+from ...state.checkpoint import Checkpoint, architecture
+from ..checks import check_inputs, check_rows, explain, host_values
+from ..versions import Versioned
+from . import draws
+from .data import Rows, place_inputs
+from .descent import Course, Descent, batch_size
+from .lbfgs import Lbfgs
+from .replay import Replay
+from .solver import Problem
+from .tally import Tally, count_in
+from .units import scaled_settings
+from .validation import Validation, hold_out
+from .weights import Weights, restart
+
+OUTPUTS = {"logistic": "sigmoid", "softmax": "softmax", "identity": "linear", "exp": "poisson"}
+"""The model's name for each `out_activation_`."""
+
+TINY_WORK, TINY_STEPS = 2 * 10**5, 500
+"""Rows times parameters, and steps, below which a fit ends before a compiler would."""
+
+_MEMORY = (
+    "_weights",
+    "_tally",
+    "_replay",
+    "_course",
+    "_shuffles",
+    "_split_state",
+    "_digest",
+    "_class_totals",
+)
+
+
+def _editable(name: str) -> property:
+    def get(self: "BaseMLP") -> list[np.ndarray]:
+        if name not in (shown := self._weights.show()):
+            raise AttributeError(f"{type(self).__name__} has no {name} until it is fitted")
+        return shown[name]
+
+    def assign(self: "BaseMLP", arrays: list[np.ndarray]) -> None:
+        self._weights = self._weights.assign(name, arrays)
+
+    return property(get, assign, doc="One array for each layer, in raw units. Edits take effect.")
+
+
+class BaseMLP(Versioned, ABC):
+    """A call that fails changes nothing. One that is interrupted keeps its finished epochs."""
+
+    _parameter_constraints: ClassVar[dict] = {
+        **neural_network.MLPClassifier._parameter_constraints,
+        "device": [str, Device],
+        "dropout": [Interval(Real, 0, 1, closed="left")],
+        "standardize": ["boolean"],
+    }
+
+    _state_version = 1
+
+    # What a call leaves for the next, with its values before the first. They are in `_MEMORY`.
+    _weights = Weights()
+    _tally = Tally()
+    _replay: Replay | None = Replay()
+    _course = Course()
+    _shuffles: draws.Shuffles | None = None
+    _split_state: dict | None = None
+    _digest: tuple | None = None
+
+    best_loss_: float | None
+    coefs_ = _editable("coefs_")
+    intercepts_ = _editable("intercepts_")
+
+    @abstractmethod
+    def _start_targets(self, y: Any, fresh: bool, stream: bool) -> None:
+        """Set `out_activation_` and `n_outputs_` for `y`, or check it against what is known."""
+
+    @abstractmethod
+    def _encode(self, y: Any, name: str) -> np.ndarray:
+        """`y` as the network's target."""
+
+    def _weigh(self, rows: Rows, learn: bool, stream: bool = False) -> Rows:
+        """`rows` with their weights in the loss. Only training rows are to `learn` from."""
+        return rows._replace(weight=rows.sample_weight)
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train from new weights, or with `warm_start` from the present ones.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : of shape (n_samples,), optional
+        X_val, y_val, sample_weight_val : optional
+            Rows to measure after each iteration. `early_stopping` watches them, and then holds
+            out none of `X`.
+
+        Raises
+        ------
+        xpnet.DivergenceError
+            If the loss explodes. It is a `ValueError`.
+        """
+        return self._fit((X, y, sample_weight), (X_val, y_val, sample_weight_val))
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write `predict_proba`, or a regressor's `predict`, as `Network.to_onnx` does `forward`.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        from .export import write_mlp
+
+        write_mlp(self, path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._weights.exist
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _has_stochastic_solver(self) -> bool:
+        if self.solver == "lbfgs":
+            raise AttributeError('partial_fit needs solver="sgd" or "adam", not "lbfgs"')
+        return True
+
+    def _fit(self, data: tuple, validation: tuple | None, **known: Any) -> Self:
+        """Fit to `(X, y, weight)`. `partial_fit` passes None for `validation`, and `fit` never."""
+        before, solver = dict(vars(self)), None
+        try:
+            self.__dict__.update(known)
+            solver = self._prepare(data, validation)
+            if solver:
+                solver.solve()
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and solver and solver.solution.losses:
+                self._keep(solver)
+            else:
+                self.__dict__ = before
+            raise
+        if solver:
+            self._keep(solver)
+            if solver.solution.warning:
+                warnings.warn(solver.solution.warning, ConvergenceWarning, stacklevel=4)
+        return self
+
+    def _prepare(self, data: tuple, validation: tuple | None) -> Descent | Lbfgs | None:
+        """Check the data, and bring the weights and the scaling to where a solver takes over."""
+        (X, y, weight), stream = data, validation is None
+        fresh = not (self._weights.exist and (stream or self.warm_start))
+        if fresh and not stream:
+            for name in [name for name in vars(self) if name.endswith("_") or name in _MEMORY]:
+                delattr(self, name)
+        X, y, weight = check_rows(self, X, y, weight, reset=fresh, stream=stream)
+        self._start_targets(y, fresh, stream)
+        sizes = (X.shape[1], *self._hidden_sizes(), self.n_outputs_)
+        net = architecture(sizes, self._activation, OUTPUTS[self.out_activation_])
+        rng = check_random_state(self.random_state) if fresh else None
+        point = self._start(net, "float32" if is_narrow(X) else "float64", rng)
+
+        rows = Rows(place_inputs(X, point.device), self._encode(y, "y"), weight)
+        held = self._read_validation(point.device, *validation) if validation else None
+        rows = self._weigh(rows, learn=True, stream=stream)
+        if not rows.total:
+            if stream and not fresh:
+                return None
+            raise ValueError("The weights must contain at least one non-zero number.")
+        if held is not None:
+            held = self._weigh(held, learn=False)
+        elif self.early_stopping and not stream and self.solver != "lbfgs":
+            rows, held = self._split(rows, point, rng)
+        if self._weights.edited:
+            self._tally = self._tally._replace(settled=True, edited=True)
+        self._tally, rows, point = count_in(self, self._tally, rows, point, fresh, stream)
+        if not rows.total:
+            return None
+
+        mean_weight = self._tally.mean_weight
+        alpha, tol = scaled_settings(self, point)
+        new_rows = rows.size
+        if stream and point.y_scaler and self._replay:
+            self._replay, rows = self._replay.mix(rows, point.seed)
+        problem = Problem(
+            point,
+            rows.examples(point, mean_weight),
+            held and Validation.of(held, point),
+            l2=alpha / mean_weight,
+            tol=tol,
+            new_rows=new_rows,
+            stretch=self._tally.units.stretch,
+            iterations=1 if stream else self.max_iter,
+            engine=self._engine(point, rows, stream),
+        )
+        if self.solver != "lbfgs":
+            return self._descent(problem, rows.y, rng, stream)
+        if self.dropout:
+            raise ValueError(
+                'dropout needs solver="sgd" or "adam": L-BFGS cannot follow a noisy loss'
+            )
+        return Lbfgs(self, problem)
+
+    def _read_validation(self, device: Device, X: Any, y: Any, weight: Any) -> Rows | None:
+        if X is None and y is None and weight is None:
+            return None
+        if X is None or y is None:
+            raise ValueError("validation needs both X_val and y_val")
+        try:
+            X, y, weight = check_rows(self, X, y, weight)
+        except ValueError as error:
+            raise ValueError(f"X_val, y_val or sample_weight_val: {error}") from error
+        return Rows(place_inputs(X, device), self._encode(y, "y_val"), weight)
+
+    @property
+    def _activation(self) -> str:
+        return "sigmoid" if self.activation == "logistic" else self.activation
+
+    def _hidden_sizes(self) -> list[int]:
+        sizes = self.hidden_layer_sizes
+        sizes = list(sizes) if np.iterable(sizes) else [sizes]
+        if any(isinstance(size, Real) and size <= 0 for size in sizes):
+            raise ValueError(f"hidden_layer_sizes must be > 0, got {sizes}.")
+        return sizes
+
+    def _start(
+        self, net: Architecture, dtype: str, rng: np.random.RandomState | None
+    ) -> Checkpoint:
+        """New weights if there is `rng`, or else the present ones. L-BFGS works in float64."""
+        device, wide = resolve(self.device), self.solver == "lbfgs"
+        if rng is not None:
+            return draws.initial(net, "float64" if wide else dtype, device, rng)
+        point = self._weights.current(net.activation, net.output, self.device)
+        if point.net.sizes != net.sizes:
+            raise ValueError(
+                f"The weights have layer sizes {point.net.sizes}, but the data and "
+                f"hidden_layer_sizes need {net.sizes}. Fit anew, with warm_start=False."
+            )
+        if wide and point.dtype != "float64":
+            point = restart(replace(point, dtype="float64"), point.host_layers())
+        return point if point.device == device else point.to(device)
+
+    def _split(
+        self, rows: Rows, point: Checkpoint, rng: np.random.RandomState | None
+    ) -> tuple[Rows, Rows]:
+        """Hold rows out. A warm start repeats the draw, lest it validate on rows it has learnt."""
+        if self._split_state is None:
+            rng = rng or check_random_state(self.random_state)
+            self._split_state = rng.get_state(legacy=False)
+        else:
+            rng = draws.resume(self._split_state)
+        kept, held = hold_out(point.net.output, rows.y, rows.weight, self.validation_fraction, rng)
+        part = rows.take(held)
+        if self.standardize:  # one stray would be all that the validation loss shows
+            strays = survey(part.x, part.y, part.shares(), point.net.output, adam=True).left_out
+            part = part.without(strays).copy_to_host() if len(strays) else part
+        return rows._replace(visited=kept), part
+
+    def _engine(self, point: Checkpoint, rows: Rows, stream: bool) -> str:
+        """Streams and L-BFGS are never tiny: nobody knows how many steps they will take."""
+        if stream or self.solver == "lbfgs" or rows.size * point.n_parameters >= TINY_WORK:
+            return "auto"
+        steps = point.steps + self.max_iter * -(-rows.size // batch_size(self))
+        return "eager" if steps < TINY_STEPS and point.device.kind == "cpu" else "auto"
+
+    def _descent(
+        self, problem: Problem, y: np.ndarray, rng: np.random.RandomState | None, stream: bool
+    ) -> Descent:
+        """The stopping rule carries on only where it would compare like with like."""
+        start, course = problem.start, replace(self._course, converged=False)
+        if start.x_scaler is None and self._shuffles is None:
+            self._shuffles = draws.Shuffles(rng or check_random_state(self.random_state))
+        early = self.early_stopping and not stream
+        digest = None if stream else (zlib.crc32(y.data), self.alpha, self.dropout)
+        same = stream or (digest == self._digest and not self._weights.edited)
+        watched_validation = vars(self).get("best_loss_", 0) is None
+        if self._course.converged or not same or early != watched_validation:
+            course = Course(course.rows)
+        if start is not self._weights.checkpoint or self._weights.edited:
+            course.ahead = None
+        if early and rng is None:
+            assert problem.validation is not None
+            course.best = problem.loss(start, problem.validation.examples)
+        self._digest = digest
+        return Descent(self, problem, course, self._shuffles, stream)
+
+    def _keep(self, solver: Descent | Lbfgs) -> None:
+        """Publish what a solver has found."""
+        solution, known, net = solver.solution, self.__dict__, solver.solution.checkpoint.net
+        first = "loss_curve_" not in known
+        self._weights = Weights(solution.checkpoint, solver.problem.engine, self.device)
+        self.n_layers_ = len(net.sizes)
+        self.n_iter_, self.loss_ = len(solution.losses), solution.losses[-1]
+        known.setdefault("loss_curve_", []).extend(solution.losses)
+        self._extend("validation_loss_curve_", solution.validation_losses)
+        self._extend("validation_scores_", solution.validation_scores)
+        if solution.validation_scores or first:
+            self.best_validation_score_ = max(self.validation_scores_ or [], default=None)
+        if isinstance(solver, Lbfgs):
+            self._course, self.best_loss_ = Course(self._course.rows), self.loss_
+        else:
+            self._course = solver.course
+            self.best_loss_ = None if solver.early else solver.problem.report(solver.course.best)
+            if self._shuffles and first and not (solver.stream or self.warm_start):
+                self._shuffles.shrink()
+        self.t_ = self._course.rows
+
+    def _extend(self, name: str, values: list[float]) -> None:
+        """Lengthen a curve that is None for as long as it is empty."""
+        curve = getattr(self, name, None)
+        setattr(self, name, (curve or []) + values if values else curve)
+
+    def _score(self, metric: Callable[..., float], X: Any, y: Any, weight: Any) -> float:
+        """scikit-learn's `metric` of the predictions, wherever the arrays are."""
+        y, weight = host_values(y, "y"), host_values(weight, "sample_weight")
+        predicted = host_values(self.predict(X), "the prediction")
+        return float(metric(y, predicted, sample_weight=weight))
+
+    def _infer(self, X: Any, method: str, logits: bool = False) -> np.ndarray:
+        """Call `forward` or `predict` of the predictor that suits `X`."""
+        if not self._weights.exist:
+            check_is_fitted(self)
+        X, weights = check_inputs(self, X), self._weights
+        point = weights.current(self._activation, OUTPUTS[self.out_activation_], self.device)
+        engine = weights.engine if X.shape[0] * point.n_parameters < TINY_WORK else "auto"
+        predictor = weights.predictor("sparse" if issparse(X) else engine, logits)
+        try:
+            result = getattr(predictor, method)(X)
+        except ValueError:
+            explain(self, X)
+            raise
+        if type(result) is np.ndarray and result.dtype.kind == "f":
+            return result.astype(_result_type(point, X), copy=False)
+        return result
+
+
+def _result_type(point: Checkpoint, X: Any) -> type:
+    """That of the inputs times the weights, unless float32 would blur a target far from zero."""
+    if point.dtype == "float64" or not np.can_cast(X.dtype, np.float32):
+        return np.float64
+    y = point.y_scaler
+    return np.float64 if y and (np.abs(y.centre) > 1e3 * y.scale).any() else np.float32

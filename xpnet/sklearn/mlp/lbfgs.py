@@ -1,0 +1,84 @@
+"""The `lbfgs` solver: SciPy's L-BFGS-B, with losses and gradients from an engine."""
+
+import itertools
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import OptimizeResult, minimize
+
+from ... import engines
+from ...devices import to_host
+from ...engines.jobs import Job, Sweep
+from ...model.steps import Differentiate, Score, Visit
+from ...training.loop import constants
+from .solver import Problem, Solution, divergence
+
+
+class Lbfgs:
+    """Minimises with the parameters of `model`, an estimator, which it does not change."""
+
+    def __init__(self, model: Any, problem: Problem) -> None:
+        self.model, self.problem, point = model, problem, problem.start
+        self.start = replace(point, state=point.parameters, optimizer=None, steps=0)
+        self.solution = Solution(self.start)
+        self._engine = engines.select("eager" if problem.sparse else problem.engine, point.device)
+        order = None if problem.examples.order is None else Visit(shuffled=False)
+        self._sweeps = (Sweep(Differentiate(point.net), None, order),)
+        self._constants = constants(point, raw_loss=False)
+        self._feeds = (problem.examples.feed(self._constants),)
+        self._zeros = self.start.zeros(["d"])
+        shapes = {name: array.shape for name, array in self.start.state.items()}
+        ends = itertools.pairwise(itertools.accumulate(map(math.prod, shapes.values()), initial=0))
+        self._parts = [(*item, slice(*end)) for item, end in zip(shapes.items(), ends, strict=True)]
+
+    def solve(self) -> None:
+        model, solution = self.model, self.solution
+        options = {"maxfun": model.max_fun, "maxiter": model.max_iter, "gtol": model.tol}
+        result = minimize(
+            self._evaluate,
+            self._pack(self.start.state, ""),
+            method="L-BFGS-B",
+            jac=True,
+            callback=self._record,
+            options=options,
+        )
+        if not solution.losses:
+            self._record(result)
+        if result.status:
+            solution.warning = (
+                f"lbfgs failed to converge after {result.nit} iteration(s): {result.message}. "
+                "Raise max_iter, max_fun or tol."
+            )
+
+    def _evaluate(self, vector: np.ndarray) -> tuple[float, np.ndarray]:
+        scalars = {"l2": float(self.problem.l2)} if self.problem.l2 else {}
+        job = Job(self._unpack(vector) | self._zeros, self._feeds, scalars)
+        (outcome,) = self._engine.run(self._sweeps, [job])
+        return outcome.totals[0, 0] / self.problem.examples.rows, self._pack(outcome.state, "d.")
+
+    def _record(self, intermediate_result: OptimizeResult) -> None:
+        """Note an iteration. SciPy goes by the name of the parameter."""
+        problem, solution = self.problem, self.solution
+        unit = problem.report(problem.unit)
+        if not np.isfinite(intermediate_result.fun):
+            raise divergence(self.start, False, "")
+        point = replace(self.start, state=self._unpack(intermediate_result.x.copy()))
+        if validation := problem.validation:
+            feeds = validation.examples.feed(self._constants), validation.feed
+            sweeps = Sweep(Score(point.net)), validation.sweep
+            ((loss, errors),) = self._engine.run(sweeps, [Job(point.state, feeds)])[0].totals
+            solution.validation_losses.append(unit * float(loss) / feeds[0].rows)
+            solution.validation_scores.append(validation.score(errors))
+        solution.checkpoint = point
+        solution.losses.append(unit * float(intermediate_result.fun))
+        if self.model.verbose:
+            print(f"Iteration {len(solution.losses)}, loss = {solution.losses[-1]:.8f}")
+
+    def _pack(self, state: Any, prefix: str) -> np.ndarray:
+        return np.concatenate([to_host(state[prefix + name]) for name, _, _ in self._parts], None)
+
+    def _unpack(self, vector: np.ndarray) -> dict[str, Any]:
+        place = self.start.device.asarray
+        return {name: place(vector[part].reshape(shape)) for name, shape, part in self._parts}

@@ -1,0 +1,272 @@
+"""All that a network knows at one moment, as one immutable value."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from .. import custom
+from ..data.scaling import HostLayers, Scaler
+from ..devices import CPU, Device, to_host
+from ..errors import check_choice, check_count
+from ..model.activations import Activation
+from ..model.architecture import Architecture
+from ..model.initialisers import Initialiser
+from ..model.layers import Dense, Layer, check_layers, unroll
+from ..model.losses import OUTPUTS, Loss, Output
+from ..model.steps import flatten
+from ..model.types import Array, Arrays
+from ..optimizers import Optimizer
+
+DTYPES = ("float32", "float64")
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """Training replaces a network's checkpoint and never edits it.
+
+    So an interruption cannot leave half an update, and to keep the best epoch is to keep a
+    reference. Pickles and copies go through `records`.
+    """
+
+    net: Architecture
+    dtype: str
+    device: Device
+    state: Arrays
+    """The scaled weights, then the optimiser's slots, on `device`."""
+    seed: int
+    """The 32-bit key of batch order and dropout."""
+    blank: bool
+    """Whether the weights are still random, so that the scaling may change under them."""
+    x_scaler: Scaler | None = None
+    y_scaler: Scaler | None = None
+    x_columns: tuple[str, ...] | None = None
+    y_columns: tuple[str, ...] | None = None
+    optimizer: Optimizer | None = None
+    epochs: int = 0
+    """Epochs trained in all, which is the place in the random stream."""
+    schedule_epochs: int = 0
+    """Epochs trained under the optimiser's schedule."""
+    steps: int = 0
+    """Steps taken since the optimiser's slots were zero."""
+    blank_head: bool = False
+    """Whether only the last layer is random, so that only the targets' scaling may change."""
+    frozen: int = 0
+    """How many of the layers that have parameters training leaves alone."""
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """The state without the optimiser's slots."""
+        return {name: self.state[name] for name in self.net.names}
+
+    @property
+    def n_parameters(self) -> int:
+        return self.net.n_parameters
+
+    @property
+    def logit_scaler(self) -> Scaler | None:
+        """What `y_scaler` means for the last layer's values."""
+        return self.y_scaler and Scaler(*self.net.loss.logit_scaling(np, *self.y_scaler))
+
+    def host_layers(self) -> HostLayers:
+        """A copy of the scaled weights."""
+        return [(to_host(W).copy(), to_host(b).copy()) for W, b in self.net.layers(self.state)]
+
+    def scaling(self) -> dict[str, Array]:
+        """The scalers and the loss's constants, as the model reads them from its data."""
+        scalers, y, z = {"x": self.x_scaler, "y": self.y_scaler}, self.y_scaler, self.logit_scaler
+        if y and z and z.scale is not y.scale:
+            scalers["z"] = z
+        rows = self.net.loss.constants(np, self.net.targets, y.scale if y else None)
+        arrays = {name: self.device.asarray(row) for name, row in rows.items()}
+        for name, scaler in scalers.items():
+            if scaler:
+                arrays |= scaler.data(name, self.device)
+        return arrays
+
+    def zeros(self, slots: Sequence[str]) -> dict[str, Array]:
+        """For each slot, an array of zeros beside each parameter."""
+        if not slots:
+            return {}
+        with self.device.active():
+            zeros = {name: self.device.xp.zeros_like(a) for name, a in self.parameters.items()}
+        return {f"{slot}.{name}": array for slot in slots for name, array in zeros.items()}
+
+    def with_optimizer(self, optimizer: Optimizer) -> "Checkpoint":
+        """Adopt `optimizer`. Slots and schedule carry on where it shares them with the last."""
+        last = self.optimizer
+        if optimizer == last:
+            return self
+        adopted = replace(self, optimizer=optimizer)
+        if last is None or last.schedule != optimizer.schedule:
+            adopted = replace(adopted, schedule_epochs=0)
+        if last is None or last.slots != optimizer.slots:
+            adopted = replace(adopted, state=self.parameters | self.zeros(optimizer.slots), steps=0)
+        return adopted
+
+    def with_frozen(self, frozen: int) -> "Checkpoint":
+        """Leave so many layers alone. Thawed ones lag behind `steps`, so the optimiser restarts."""
+        if frozen == self.frozen:
+            return self
+        if frozen >= (count := len(self.net.learners)):
+            raise ValueError(
+                f"frozen={frozen} leaves nothing to train: {count} layer(s) have parameters"
+            )
+        if frozen > self.frozen or self.optimizer is None:
+            return replace(self, frozen=frozen)
+        state = self.parameters | self.zeros(self.optimizer.slots)
+        return replace(self, frozen=frozen, state=state, steps=0)
+
+    def with_head(self, outputs: int, output: str | Output | None) -> "Checkpoint":
+        """The same with a new, random last layer, and without an optimiser."""
+        old, outputs = self.net, check_count("outputs", outputs)
+        if not old.head:
+            raise ValueError("with_head replaces the last layer, which must be a Dense")
+        if output is None and old.output != _default_output(old.sizes[-1]):
+            output = old.output
+        if old.listed is None:
+            net = architecture((*old.sizes[:-1], outputs), old.activation, output)
+        else:
+            head = Dense(outputs, bias="b" in old.head)
+            net = stacked(old.sizes[0], [*old.listed[:-1], head], output)
+        fresh = create(net, self.dtype, self.device, self.seed, None)
+        kept = {name: self.state[name] for name in net.names if name not in net.head.values()}
+        return replace(
+            fresh,
+            state={**fresh.state, **kept},
+            seed=self.seed,
+            epochs=self.epochs,
+            blank=self.blank,
+            blank_head=True,
+            x_scaler=self.x_scaler,
+            x_columns=self.x_columns,
+        )
+
+    def to(self, device: Device) -> "Checkpoint":
+        state = {name: device.asarray(array) for name, array in self.state.items()}
+        return replace(self, device=device, state=state)
+
+
+def count_parameters(sizes: Sequence[int]) -> int:
+    return sum((fan_in + 1) * fan_out for fan_in, fan_out in itertools.pairwise(sizes))
+
+
+def architecture(
+    sizes: Sequence[int], activation: str | Activation, output: str | Output | None
+) -> Architecture:
+    """Check the settings of a network of `Dense` layers with one activation between them."""
+    if isinstance(sizes, str | set | dict) or not np.iterable(sizes):
+        raise TypeError(f"sizes must be a sequence such as (13, 16, 1), not {sizes!r}")
+    sizes = tuple(check_count("each of sizes", size) for size in sizes)
+    if len(sizes) < 2:
+        raise ValueError(f"sizes needs at least the inputs and the outputs, but is {sizes}")
+    layer = activation if isinstance(activation, Activation) else Activation(activation)
+    _check_activations([layer])
+    return _shared(
+        sizes, layer if layer.is_custom else layer.name, _check_output(output, sizes[-1])
+    )
+
+
+_shared = functools.lru_cache(Architecture)
+"""A stream of small fits asks for the same one each time, and need not lay it out again."""
+
+
+def stacked(inputs: int, layers: Sequence[Layer], output: str | Output | None) -> Architecture:
+    """Check the settings of a network that lists its layers. A plain one is given by its sizes."""
+    width = inputs = check_count("inputs", inputs)
+    layers = check_layers(layers)
+    for layer in layers:
+        width = layer.outputs(width)
+    widths = [layer.width for layer in unroll(layers) if isinstance(layer, Dense)]
+    if not widths:
+        raise ValueError("layers needs at least one Dense")
+    between = layers[1] if len(layers) > 1 else Activation("identity")
+    plain = [layer for n in widths for layer in (Dense(n), between)][:-1]
+    if isinstance(between, Activation) and list(layers) == plain:
+        return architecture((inputs, *widths), between, output)
+    _check_activations(unroll(layers))
+    return Architecture((inputs, *widths[:-1], width), None, _check_output(output, width), layers)
+
+
+def _check_activations(layers: Iterable[Layer]) -> None:
+    for layer in layers:
+        if isinstance(layer, Activation) and layer.is_custom:
+            custom.check_activation(layer)
+
+
+def _default_output(outputs: int) -> str:
+    return "sigmoid" if outputs == 1 else "softmax"
+
+
+def _check_output(output: object, outputs: int) -> str | Output:
+    if output is None:
+        return _default_output(outputs)
+    if isinstance(output, type) and issubclass(output, Output):
+        raise TypeError(f"output must be an instance: call losses.{output.__name__}(...)")
+    if not isinstance(output, Output):
+        if (name := check_choice("output", output, OUTPUTS)) == "softmax" and outputs == 1:
+            raise ValueError('a softmax over one output is always 1; use output="sigmoid"')
+        return name
+    if outputs % output.per_target:
+        raise ValueError(
+            f"{output} needs {output.per_target} outputs for each target, but the last layer has "
+            f"{outputs}"
+        )
+    if isinstance(output, Loss):
+        custom.check_loss(output, outputs)
+    return output
+
+
+def create(
+    net: Architecture,
+    dtype: object,
+    device: Device,
+    seed: int | None,
+    layers: Sequence[Sequence[np.ndarray]] | None,
+) -> Checkpoint:
+    """A new network's checkpoint: with the parameters of each of `layers`, or else random ones."""
+    if isinstance(dtype, type | np.dtype):
+        dtype = np.dtype(dtype).name
+    dtype = check_choice("dtype", dtype, DTYPES)
+    size = net.n_parameters * np.dtype(dtype).itemsize
+    for place in {device, CPU}:
+        place.require_memory(3 * size, f"A network of sizes {net.sizes}", "Use smaller layers.")
+    rng = np.random.default_rng(None if seed is None else check_count("seed", seed, least=0))
+    key = int(rng.integers(2**32))
+    arrays = draw(net, rng) if layers is None else _check_parameters(net, flatten(layers), dtype)
+    state = {
+        name: device.asarray(np.array(array, dtype, order="C"))
+        for name, array in zip(net.names, arrays, strict=True)
+    }
+    return Checkpoint(net, dtype, device, state, key, blank=layers is None)
+
+
+def draw(
+    net: Architecture, rng: Any, starts: Mapping[str, Initialiser] | None = None
+) -> list[np.ndarray]:
+    """Starting values in the order of `net.names`. `starts` replaces some of the initialisers."""
+    chosen = {**net.starts, **(starts or {})}
+    shapes = {name: parameter.shape for name, parameter in net.parameters.items()}
+    return [_filled(shape, chosen[name](rng, shape)) for name, shape in shapes.items()]
+
+
+def _filled(shape: tuple[int, int], values: Any) -> np.ndarray:
+    return values if getattr(values, "shape", None) == shape else np.full(shape, values, np.float64)
+
+
+def _check_parameters(net: Architecture, arrays: list[np.ndarray], dtype: str) -> list[np.ndarray]:
+    """Generated code trusts the shapes."""
+    for (name, parameter), array in zip(net.parameters.items(), arrays, strict=True):
+        if array.shape != parameter.shape:
+            raise ValueError(
+                f"the layers do not fit together: {name} needs shape {parameter.shape}, but has "
+                f"{array.shape}"
+            )
+        if not np.isfinite(largest := np.abs(array).max()):
+            raise ValueError(f"{name} has NaN or infinity")
+        if largest > np.finfo(dtype).max:
+            raise ValueError(f'a weight is too large for {dtype}; pass dtype="float64"')
+    return arrays

@@ -1,0 +1,167 @@
+"""From the arguments of `fit` and `fit_many` to trainers: check, read, split, scale and upload."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.examples import Examples, read_examples, weigh
+from ..data.survey import take_rows
+from ..devices import to_host
+from ..errors import check_number
+from ..model.types import Array
+from ..optimizers import SGD, Adam, Optimizer
+from ..state.checkpoint import Checkpoint
+from .calibration import calibrate, without_strays
+from .holdout import hold_out
+from .loop import Options, Trainer, begin, constants
+from .prediction import Predictor
+from .stopping import Patience, Run
+
+Monitor = Callable[[np.ndarray, np.ndarray], float]
+
+DEFAULT_OPTIMIZER = Adam()
+LEAST_STEPS = 2000
+"""A fit's least default length. At the default rate, far fewer steps leave even XOR unlearnt."""
+
+
+class Entry(NamedTuple):
+    """One network in a fit, with all that may differ from the others'."""
+
+    checkpoint: Checkpoint
+    optimizer: Optimizer | None
+    sample_weight: Any
+    options: Options
+    on_progress: Callable[[Trainer], None]
+
+
+def prepare(
+    entries: Sequence[Entry],
+    X: Any,
+    y: Any,
+    validation: Sequence[Any] | float | None,
+    monitor: Monitor | None,
+    default_epochs: bool,
+) -> list[Trainer]:
+    """A trainer for each entry, all on one copy of the data. No network is changed yet."""
+    share = _check_validation(validation, monitor)
+    points = [entry.checkpoint for entry in entries]
+    reader = points[0] if len(points) == 1 else replace(points[0], **_known_columns(points))
+    examples, given = read_examples(reader, X, y), None
+    if isinstance(validation, tuple | list):
+        names = reader.x_columns or examples.x_columns, reader.y_columns or examples.y_columns
+        reader = replace(reader, x_columns=names[0], y_columns=names[1])
+        given = read_examples(reader, *validation, prefix="validation ")  # type: ignore[misc]
+    device, trainers = reader.device, {}
+    uploads: dict[tuple[int, int], dict[str, Array]] = {}
+    uploaded, given_uploaded = examples.to(device), given and given.to(device)
+
+    def upload(rows: Examples) -> Examples:
+        return rows._replace(x=uploaded.x, y=uploaded.y).to(device)
+
+    def shared_constants(point: Checkpoint) -> dict[str, Array]:
+        """Networks that learnt their scaling together have the same objects, and one upload."""
+        key = id(point.x_scaler), id(point.y_scaler)
+        if key not in uploads:
+            uploads[key] = constants(point)
+        return uploads[key]
+
+    for places in _sharing_rows(entries, share is not None):
+        team = [entries[place] for place in places]
+        rows, held = weigh(reader, examples, team[0].sample_weight), given
+        if share is not None:
+            rows, held = hold_out(team[0].checkpoint, rows, share)
+        points, rows = _suited(team, rows)
+        measure = _measure(monitor, held, team[0].options.engine) if monitor and held else None
+        rows, held = upload(rows), upload(held) if share and held else given_uploaded
+        for place, entry, point in zip(places, team, points, strict=True):
+            options = _lengthened(entry.options, rows.rows) if default_epochs else entry.options
+            trainers[place] = Trainer(
+                begin(point, _optimizer(entry), rows),
+                rows,
+                held,
+                options,
+                entry.on_progress,
+                shared_constants(point),
+                rule=Patience(options.patience, measure),
+            )
+    return [trainers[place] for place in range(len(entries))]
+
+
+def _check_validation(validation: object, monitor: object) -> float | None:
+    """Return the share of the rows to hold out, if `validation` is one."""
+    if monitor is not None and not callable(monitor):
+        raise TypeError(f"monitor must be a function of (y, outputs), not {monitor!r}")
+    if monitor is not None and validation is None:
+        raise ValueError("monitor watches the validation rows: pass validation= too")
+    if isinstance(validation, Real):
+        return check_number("validation", validation, below=1, positive=True)
+    if validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3)):
+        return None
+    raise TypeError("validation must be (X, y) or (X, y, sample_weight), or a share such as 0.2")
+
+
+def _known_columns(checkpoints: Sequence[Checkpoint]) -> dict[str, Any]:
+    """The column names of whichever networks have them. All will read one copy of the data."""
+    known = {}
+    for field in ("x_columns", "y_columns"):
+        names = {getattr(checkpoint, field) for checkpoint in checkpoints} - {None}
+        if len(names) > 1:
+            raise ValueError("the networks were trained on different columns, or in another order")
+        known[field] = names.pop() if names else None
+    return known
+
+
+def _sharing_rows(entries: Sequence[Entry], splits: bool) -> list[list[int]]:
+    """The entries' places, grouped by the rows and weights they train on, to measure those once."""
+    groups: dict[tuple, list[int]] = {}
+    for place, entry in enumerate(entries):
+        key = id(entry.sample_weight), entry.checkpoint.seed if splits else None
+        groups.setdefault(key, []).append(place)
+    return list(groups.values())
+
+
+@functools.lru_cache(1)  # most of many networks have the same
+def _lengthened(options: Options, rows: int) -> Options:
+    steps = -(-rows // options.batch_size)
+    return replace(options, epochs=max(options.epochs, -(-LEAST_STEPS // steps)))
+
+
+def _optimizer(entry: Entry) -> Optimizer:
+    return (
+        (entry.checkpoint.optimizer or DEFAULT_OPTIMIZER)
+        if entry.optimizer is None
+        else entry.optimizer
+    )
+
+
+def _suited(team: Sequence[Entry], examples: Examples) -> tuple[list[Checkpoint], Examples]:
+    """The checkpoints with their frozen layers and scaling, and the rows to train on."""
+    points = [entry.checkpoint.with_frozen(entry.options.frozen) for entry in team]
+    if not team[0].options.standardize:
+        return points, examples
+    adam = not any(isinstance(_optimizer(entry), SGD) for entry in team)
+    points = calibrate(points, examples, adam)
+    return points, without_strays(points, examples, adam)
+
+
+def _measure(monitor: Monitor, held: Examples, engine: str) -> Callable[[Run], float]:
+    """`monitor` on the validation rows. A single column comes as a vector, on both sides."""
+    x, y = held.x, held.y
+    if held.order is not None:
+        x, y = (take_rows(array, to_host(held.order)[:, 0]) for array in (x, y))
+
+    def measure(run: Run) -> float:
+        point = run.checkpoint
+        outputs = Predictor(point, "eager" if run.history.engine == "eager" else engine).forward(x)
+        codes = point.net.loss.takes == "classes" and y.shape[1] == 1
+        pair = np.array(to_host(y), np.int64 if codes else None), to_host(outputs)
+        answer: Any = monitor(*(a[:, 0] if a.shape[1] == 1 else a for a in pair))
+        if np.ndim(answer) or np.asarray(answer).dtype.kind not in "fiu":
+            raise TypeError(f"monitor must return one number, not {answer!r}")
+        return float(answer)
+
+    return measure

@@ -1,0 +1,173 @@
+"""Using a checkpoint without changing it: outputs, classes, loss and gradients."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import engines
+from ..data.examples import Examples, check_range, read_inputs
+from ..data.scaling import raw_weights
+from ..data.tables import Table, is_plain, plain_test
+from ..devices import CPU, device_of, to_host
+from ..engines import threads
+from ..engines.jobs import Job, Outcome, Sweep
+from ..engines.sparse import SparseRows, far_from_zero
+from ..model.steps import Differentiate, InputGradients, Predict, Score, flatten
+from ..model.types import Array, Arrays, Step
+from ..state import folding
+from ..state.checkpoint import Checkpoint
+from .loop import SMALL_WORK, constants
+
+OUTPUT_BLOCK = 2**20
+"""Outputs that `predict` holds at once on their way to becoming classes."""
+
+
+class Predictor:
+    """A checkpoint's forward pass, prepared once and safe to call from several threads."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, engine: str, step: Step | None = None, **data: Array
+    ) -> None:
+        """`data` holds any rows that `step` reads beside the scaling."""
+        self.checkpoint = checkpoint
+        self._gives_amounts = checkpoint.net.loss.takes in ("amounts", "counts")
+        self._is_plain, self._inputs = plain_test(checkpoint.device), checkpoint.net.sizes[0]
+        self._map = engines.select(engine, checkpoint.device).bind(
+            step or Predict(checkpoint.net), checkpoint.parameters, {**checkpoint.scaling(), **data}
+        )
+
+    def forward(self, X: Any) -> Array:
+        if self._is_plain(X) and X.shape[1] == self._inputs and len(X):
+            output, total = self._map(X)
+            if total == 0:
+                return output
+        return self.collect(read_inputs(self.checkpoint, X), None)
+
+    def predict(self, X: Any) -> Array:
+        net = self.checkpoint.net
+        if self._gives_amounts:
+            values = self.forward(X)
+            return values[:, 0] if net.sizes[-1] == 1 else values
+        if is_plain(X) and len(X) * net.sizes[-1] <= OUTPUT_BLOCK:
+            return self._classes(self.forward(X))
+        return self.collect(read_inputs(self.checkpoint, X), self._classes)
+
+    def _classes(self, outputs: Array) -> Array:
+        xp = device_of(outputs).xp
+        if self.checkpoint.net.loss.takes == "classes":
+            return xp.argmax(outputs, axis=1)
+        return xp.astype((outputs[:, 0] if outputs.shape[1] == 1 else outputs) > 0.5, xp.int64)
+
+    def collect(self, table: Table, finish: Callable[[Array], Array] | None) -> Array:
+        """Run block after block, and gather the results where the input came from."""
+        device, origin, rows = self.checkpoint.device, table.origin, table.shape[0]
+        if finish is None and table.is_ready(device):
+            return self._checked(table, table.matrix(device), 0)
+        width = max(table.shape[1], self.checkpoint.net.sizes[-1])
+
+        def parts() -> Iterator[Array]:
+            for start, block in table.blocks(device, width):
+                part = origin.asarray(self._checked(table, block, start))
+                yield finish(part) if finish else part  # on a card, that would compile kernels
+
+        with origin.active():
+            return origin.join_rows(parts(), rows)
+
+    def _checked(self, table: Table, block: Array, start: int) -> Array:
+        output, total = self._map(block)
+        if total != 0:
+            table.check_finite(block, start)
+            check_range(self.checkpoint, "x", block, start)
+            raise ValueError(
+                f"{table.name} has values so large that they overflow {self.checkpoint.dtype} "
+                "inside the network"
+            )
+        return output
+
+
+class SparsePredictor(Predictor):
+    """The same for a SciPy CSR matrix, with the inputs' scaling folded into the first layer."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        if scaler := checkpoint.x_scaler:
+            dtype = "float64" if far_from_zero(*scaler).any() else checkpoint.dtype
+            layers = raw_weights(checkpoint.host_layers(), scaler, None)
+            arrays = (checkpoint.device.asarray(a.astype(dtype)) for a in flatten(layers))
+            state = dict(zip(checkpoint.net.names, arrays, strict=True))
+            checkpoint = replace(checkpoint, dtype=dtype, state=state, x_scaler=None)
+        super().__init__(checkpoint, "eager")
+
+    def forward(self, X: Any) -> np.ndarray:
+        return self._in_blocks(X, self._outputs)
+
+    def predict(self, X: Any) -> np.ndarray:
+        if self._gives_amounts:
+            return super().predict(X)
+        return self._in_blocks(X, lambda block: self._classes(self._outputs(block)))
+
+    def _in_blocks(self, X: Any, run: Callable[[Any], np.ndarray]) -> np.ndarray:
+        """SciPy's product uses one core, so blocks go to several threads."""
+        rows, size = X.shape[0], max(64, OUTPUT_BLOCK // 8 // max(self.checkpoint.net.sizes[1:]))
+        if rows <= size:
+            return run(X)
+        starts = range(0, rows, size)
+
+        def share(blocks: np.ndarray) -> list[np.ndarray]:
+            return [run(X[start : start + size]) for start in blocks]
+
+        parts = [threads.submit(share, s) for s in np.array_split(starts, threads.available())]
+        return np.concatenate([block for part in parts for block in part.result()])
+
+    def _outputs(self, X: Any) -> np.ndarray:
+        dtype = self.checkpoint.dtype
+        with np.errstate(over="ignore"):
+            output, total = self._map(SparseRows(X.astype(dtype, copy=False)))
+        if total != 0:
+            raise ValueError(f"X has NaN, infinity or a value too large for {dtype}")
+        return to_host(output)
+
+
+def loss(checkpoint: Checkpoint, examples: Examples, raw: bool = True) -> float:
+    """The mean loss: in raw units, or else in those of the scaled target."""
+    outcome = _sweep(checkpoint, Score(checkpoint.net), checkpoint.parameters, examples, raw)
+    return float(outcome.totals[0, 0]) / examples.rows
+
+
+def gradients(checkpoint: Checkpoint, examples: Examples) -> folding.Weights:
+    """The derivatives of `loss` by the raw weights."""
+    point = folding.foldable(checkpoint)
+    state = point.parameters | point.zeros(["d"])
+    sums = _sweep(point, Differentiate(point.net), state, examples).state
+    found = {name: sums[f"d.{name}"] for name in point.net.names}
+    return folding.fold(point, found, gradients=True)
+
+
+def input_gradients(checkpoint: Checkpoint, X: Any, engine: str) -> Array:
+    """The derivatives of the outputs by the inputs, from a backward pass for each output."""
+    net, device, table = checkpoint.net, checkpoint.device, read_inputs(checkpoint, X)
+    (rows, inputs), outputs, origin = table.shape, net.sizes[-1], table.origin
+    origin.require_memory(16 * rows * outputs * inputs, "Every derivative", "Pass fewer rows.")
+    if engine == "auto" and device == CPU and rows * outputs * net.n_parameters < SMALL_WORK:
+        engine = "eager"
+    parts = []
+    for output in range(outputs):
+        pick = device.asarray(np.eye(1, outputs, output))
+        predictor = Predictor(checkpoint, engine, InputGradients(net), pick=pick)
+        parts.append(predictor.collect(table, None))
+    with origin.active():
+        return origin.xp.stack(parts, axis=1)
+
+
+def _sweep(
+    checkpoint: Checkpoint, step: Step, state: Arrays, examples: Examples, raw: bool = True
+) -> Outcome:
+    small = examples.rows * checkpoint.n_parameters < SMALL_WORK
+    job = Job(state, (examples.feed(constants(checkpoint, raw)),))
+    engine = engines.select("eager" if examples.sparse else "auto", checkpoint.device, small)
+    (outcome,) = engine.run((Sweep(step),), [job])
+    if not (examples.sparse or np.isfinite(outcome.totals).all()):
+        check_range(checkpoint, "x", examples.x)
+        check_range(checkpoint, "y", examples.y)
+    return outcome
