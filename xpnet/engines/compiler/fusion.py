@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .graph import INPUTS, REDUCTIONS, Graph, Node
+from .graph import BATCH, INPUTS, REDUCTIONS, Graph, Node
 
 
 @dataclass(eq=False)
@@ -95,7 +95,7 @@ def fuse(
 
     # What only the total needs comes last, so that it can join the loops that the updates need.
     for_updates = set(ancestors(graph.updates.values()))
-    placer = _Placer(sealed)
+    placer = _Placer(sealed, nodes)
     for node in sorted(anchors, key=lambda node: (node not in for_updates, node.number)):
         placer.place(node)
     for number, (target, value) in enumerate(targets, nodes[-1].number + 1):
@@ -130,8 +130,15 @@ def _is_free(node: Node) -> bool:
 class _Placer:
     """Gives each anchor, with the elementwise work that leads up to it, a stage."""
 
-    def __init__(self, sealed: Callable[[Node], bool]) -> None:
+    def __init__(self, sealed: Callable[[Node], bool], nodes: list[Node]) -> None:
         self.sealed = sealed
+        self.before_rows = set(ancestors(node for node in nodes if BATCH in node.shape))
+        """The nodes that some array with the batch's rows is computed from."""
+        self.after_rows: set[Node] = set()
+        """The nodes that are computed from such an array."""
+        for node in nodes:
+            if any(BATCH in arg.shape or arg in self.after_rows for arg in node.args):
+                self.after_rows.add(node)
         self.stages: list[Stage] = []
         self.home: dict[Node, int] = {}
         self.readers: dict[Node, set[int]] = {}
@@ -181,6 +188,14 @@ class _Placer:
                 pending.extend(node.args)
         return sorted(cone, key=lambda node: node.number)
 
+    def _straddles_rows(self, stage: Stage, draft: Stage) -> bool:
+        """Whether the two would make one stage that the batch's rows both wait for and feed."""
+        if BATCH in draft.shape:
+            return False
+        nodes = [*stage.nodes, *draft.nodes]
+        fed = any(arg in self.after_rows for node in nodes for arg in node.args)
+        return fed and not self.before_rows.isdisjoint(nodes)
+
     def _host(self, draft: Stage) -> int | None:
         """The stage that `draft` can join which shares the most with it, if there is one."""
         reads, earliest = draft.reads, 0
@@ -198,5 +213,6 @@ class _Placer:
             index
             for index, stage in enumerate(self.stages)
             if index >= earliest and stage.shape == draft.shape and not stage.sealed
+            if not self._straddles_rows(stage, draft)
         ]
         return max(hosts, key=shared, default=None)
