@@ -1,0 +1,279 @@
+"""Networks made from layers: their shapes, starts, raw units, and learning with defaults."""
+
+import doctest
+import importlib
+import pickle
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import xpnet
+from xpnet import Network, layers, losses
+from xpnet.layers import Activation, Dense, Dropout, LayerNorm, Residual
+from xpnet.model.gates import Gated
+from xpnet.model.initialisers import Constant
+from xpnet.model.layers import Layer, Parameter
+from xpnet.state.checkpoint import draw, stacked
+
+RNG = np.random.default_rng(0)
+X = RNG.normal([50, -3, 0], [9, 0.1, 2], (40, 3))
+Y = np.column_stack([700 + 20 * X[:, 0], np.exp(X[:, 1])]) + RNG.normal(size=(40, 2)) * [50, 0.01]
+BLOCK = Residual([LayerNorm(), Dense(5), Activation("gelu"), Dropout(0.2), Dense(4)])
+OUTPUTS = {
+    "linear": 2,
+    "poisson": 2,
+    losses.Absolute(): 2,
+    losses.Huber(0.5): 2,
+    losses.Quantile([0.2, 0.5, 0.9]): 6,
+    losses.Gaussian(): 4,
+}
+
+
+def fitted(output="linear", bias=True, device="cpu"):
+    stack = [Dropout(0.1), Dense(4, bias), BLOCK, Dense(OUTPUTS[output], bias)]
+    net = Network.from_layers(3, stack, output=output, device=device, dtype="float64", seed=0)
+    net.fit(X, Y, epochs=3, optimizer=xpnet.Adam(0.03, clip_norm=1))
+    return net
+
+
+def unscaled_twin(net, weights):
+    """A network with no scaling that has `weights` as they are."""
+    stack = [Dense(4), BLOCK, Dense(net.sizes[-1])]
+    twin = Network.from_layers(3, stack, output=net.output, dtype="float64")
+    arrays = (array for layer in weights for array in layer)
+    for own, array in zip(twin._checkpoint.state.values(), arrays, strict=True):
+        own[:] = array
+    return twin
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_sizes_are_shorthand_for_layers(activation):
+    stack = [Dense(5), Activation(activation), Dense(4), Activation(activation), Dense(1)]
+    short = Network((3, 5, 4, 1), activation=activation, seed=1)
+    assert repr(Network.from_layers(3, stack, seed=1)) == repr(short)
+    longer = Network.from_layers(3, [Dropout(0), *stack], seed=1)
+    assert longer.activation is None
+    for net in short, longer:
+        net.fit(X, X[:, 0] > 50, epochs=2, dropout=0.3)
+    assert_array_equal(longer.forward(X), short.forward(X))
+
+
+def test_a_layer_used_twice_has_two_sets_of_parameters():
+    net = Network.from_layers(3, [Dense(4), BLOCK, BLOCK, Dense(2, bias=False)], seed=0)
+    assert not np.allclose(net.weights[2][0], net.weights[5][0])
+    assert net.n_parameters == sum(a.size for layer in net.weights for a in layer) == 138
+    assert eval(repr(net), vars(layers) | {"Network": Network}).sizes == (3, 4, 5, 4, 5, 4, 2)
+    assert [line.split() for line in str(net.summary()).splitlines()[2:4]] == [
+        ["LayerNorm", "(4,)", "(4,)", "8"],
+        ["hidden", "3", "gelu", "(4,", "5)", "(5,)", "25"],
+    ]
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("output", OUTPUTS, ids=str)
+def test_everything_is_in_raw_units(device, output, bias):
+    net = fitted(output, bias, device)
+    twin = unscaled_twin(net, net.weights)
+    assert_allclose(net.forward(X), twin.forward(X, engine="eager"), rtol=1e-9)
+    assert net.loss(X, Y) == pytest.approx(twin.loss(X, Y), rel=1e-9)
+    assert_allclose(net.input_gradients(X), twin.input_gradients(X), rtol=1e-7)
+    assert_allclose(net.layer_values(X)[-1], twin.layer_values(X)[-1], rtol=1e-9)
+    for found, expected in zip(net.gradients(X, Y), twin.gradients(X, Y), strict=True):
+        assert_allclose(np.vstack(found), np.vstack(expected), rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("output", list(OUTPUTS)[2:], ids=str)
+def test_large_batches_in_float32_compile_to_the_same(output):
+    """Their rows go through the layers in tiles, and the outputs are float64."""
+    many, results = (np.tile(X, (60, 1)), np.tile(Y, (60, 1))), []
+    for engine in "eager", "compiled":
+        stack = [Dense(4), BLOCK, Dense(OUTPUTS[output])]
+        net = Network.from_layers(3, stack, output=output, seed=0)
+        optimizer = xpnet.SGD(0.01, clip_norm=0.5)
+        history = net.fit(*many, epochs=2, batch_size=2000, optimizer=optimizer, engine=engine)
+        results.append([*history.train_loss, *net.forward(X, engine=engine).ravel()])
+    assert_allclose(*results, rtol=1e-4)
+
+
+@pytest.mark.parametrize("output", OUTPUTS, ids=str)
+def test_files_and_pickles_resume(output, tmp_path):
+    net = fitted(output)
+    net.save(tmp_path / "net")
+    copies = [xpnet.load(tmp_path / "net"), pickle.loads(pickle.dumps(net))]
+    for each in net, *copies:
+        each.fit(X, Y, epochs=2)
+    for copy in copies:
+        assert repr(copy) == repr(net)
+        assert_array_equal(copy.forward(X), net.forward(X))
+
+
+def test_a_last_activation_bounds_the_outputs_in_raw_units():
+    net = Network.from_layers(3, [Dense(1), Activation("softplus")], output="linear", seed=0)
+    history = net.fit(X, np.abs(X[:, 2]), epochs=1, dropout=0.9, optimizer=xpnet.SGD(0))
+    assert history.train_loss[0] == pytest.approx(net.loss(X, np.abs(X[:, 2])))
+    assert 0 <= net.predict([X[0] * 1000, X[0] * -1000]).min() < 1e-3
+
+
+def test_weights_that_cannot_be_in_raw_units_are_refused():
+    net = Network.from_layers(3, [LayerNorm(), Dense(2)], output="linear", seed=0)
+    net.fit(X, Y, epochs=1)
+    with pytest.raises(ValueError, match=r"begins with a LayerNorm.*standardize=False"):
+        net.gradients(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: Network.from_layers(3, [Dense(4), Residual([Dense(5)])]), r"with Dense\(4\)"),
+        (lambda: Network.from_layers(3, [Dense(4), "relu"]), "item 1 of layers"),
+        (lambda: Network.from_layers(3, [Dense(4), LayerNorm]), "item 1 of layers"),
+        (lambda: Network.from_layers(3, [LayerNorm()]), "at least one Dense"),
+        (lambda: Network.from_layers(3, Dense(1)), "must be a list"),
+        (lambda: Network.from_layers(0, [Dense(1)]), "inputs must be at least 1"),
+        (lambda: Network((3, 4, 1), activation=Dropout(0.1)), "activation must be"),
+        (lambda: Network((3, 4), output=losses.Quantile([0.1, 0.5, 0.9])), "3 outputs for each"),
+        (lambda: Network((3, 2), output=losses.Gaussian), r"call losses\.Gaussian"),
+        (lambda: Network((3, 2), output=losses.Gaussian()).fit(X, Y), "for 1 target"),
+        (lambda: Residual([]), "empty"),
+        (lambda: Dense(2.5), "width must be an integer"),
+        (lambda: Dropout(1), "below 1"),
+        (lambda: losses.Huber(0), "delta must be above 0"),
+        (lambda: losses.Quantile([0.9, 0.1]), "rising order"),
+        (lambda: losses.Quantile([10, 90]), "below 1"),
+    ],
+)
+def test_nonsense_is_refused(make, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        make()
+
+
+@dataclass(frozen=True)
+class Leaky(Layer):
+    """A rectifier that learns its slope below zero."""
+
+    def parameters(self, inputs):
+        return {"leak": Parameter((1, inputs), Constant(0.25))}
+
+    def forward(self, xp, p, x, noise):
+        return xp.where(x > 0, x, p["leak"] * x), x
+
+    def backward(self, xp, p, x, dy):
+        return xp.where(x > 0, dy, p["leak"] * dy)
+
+    def gradients(self, xp, p, x, dy):
+        return {"leak": xp.sum(dy * xp.minimum(x, 0.0), axis=0, keepdims=True)}
+
+
+def test_one_class_is_enough_to_train_compile_and_save_a_layer(tmp_path):
+    net = Network.from_layers(
+        3, [Dense(4), Leaky(), Dense(2)], output="linear", dtype="float64", seed=0
+    )
+    net.save(tmp_path / "net")
+    back = xpnet.load(tmp_path / "net", custom={"Leaky": Leaky()})
+    net.fit(X, Y, epochs=5, engine="eager")
+    back.fit(X, Y, epochs=5, engine="compiled")
+    assert (net.weights[1][0] != 0.25).any()
+    assert_allclose(back.weights[1], net.weights[1], rtol=1e-9)
+
+
+def test_a_gated_layer_has_the_gradients_of_gated_inputs():
+    net = Network.from_layers(3, [Dense(3), Gated(2)], output="linear", dtype="float64", seed=0)
+    point = net._checkpoint
+    point.state["gate1"][:] = gate = np.array([[0.5], [0.0], [2.0]])
+    first, (W, b, _) = net.weights
+    plain = Network.from_weights(
+        [first, (gate * W, b)], activation="identity", output="linear", dtype="float64"
+    )
+    (ours, (dW, _, by_gate)), (theirs, (by_product, _)) = (n.gradients(X, Y) for n in (net, plain))
+    assert_allclose(ours[0], theirs[0])
+    assert_allclose(dW, gate * by_product)
+    assert_allclose(by_gate, (W * by_product).sum(axis=1))
+
+
+def test_initialisers_can_be_replaced_one_by_one():
+    net = stacked(3, [Gated(2)], "linear")
+    W, b, gate = draw(net, np.random.default_rng(0), {"gate0": Constant([[1], [2], [3]])})
+    assert (W.all(), b.any(), gate.tolist()) == (True, False, [[1], [2], [3]])
+
+
+# Learning with default settings
+
+
+def spread_data(rows, seed):
+    """A price whose spread is ten times as wide at one end as at the other."""
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0, 1, (rows, 2))
+    middle, spread = 5e4 + 2e4 * np.sin(3 * x[:, 1]), 500 + 4500 * x[:, 0]
+    return x, middle + spread * rng.normal(size=rows), middle, spread
+
+
+def test_quantiles_cover_their_levels_wherever_the_spread_is():
+    levels = [0.05, 0.25, 0.5, 0.75, 0.95]
+    net = Network((2, 32, 32, 5), output=losses.Quantile(levels), seed=0)
+    net.fit(*spread_data(6000, 0)[:2])
+    x, y, _, _ = spread_data(30_000, 1)
+    covered = y[:, None] < net.predict(x)
+    assert_allclose(covered.mean(axis=0), levels, atol=0.03)
+    for third in range(3):
+        assert_allclose(covered[x[:, 0] * 3 // 1 == third].mean(axis=0), levels, atol=0.05)
+    assert (np.diff(net.predict(np.random.default_rng(2).normal(0, 1e6, (5000, 2)))) >= 0).all()
+
+
+def test_a_gaussian_learns_the_spread():
+    net = Network((2, 32, 32, 2), output=losses.Gaussian(), seed=0)
+    net.fit(*spread_data(4000, 0)[:2])
+    x, _, middle, spread = spread_data(1000, 1)
+    mean, deviation = net.predict(x).T
+    assert np.mean(np.abs(mean - middle) / spread) < 0.2
+    assert np.mean(np.abs(deviation / spread - 1)) < 0.1
+
+
+@pytest.mark.parametrize("loss", [losses.Absolute(), losses.Huber(1e-6)], ids=str)
+def test_robust_losses_ignore_wild_targets(loss):
+    x, _, middle, _ = spread_data(2000, 0)
+    spoilt = np.where(np.arange(2000) % 10 == 0, 1e12, middle)
+    net = Network((2, 32, 32, 1), output=loss, seed=0)
+    net.fit(x, spoilt)
+    assert np.abs(net.predict(x) - middle).mean() < 0.03 * middle.std()
+
+
+@pytest.mark.parametrize("start", [[LayerNorm()], []], ids=["normalised", "plain"])
+def test_a_24_layer_residual_network_trains(start):
+    block = Residual([*start, Dense(16), Activation("relu"), Dense(16)])
+    net = Network.from_layers(2, [Dense(16), *[block] * 12, Dense(1)], output="linear", seed=0)
+    x, _, middle, _ = spread_data(1280, 0)
+    net.fit(x, middle)
+    x, _, middle, _ = spread_data(1000, 1)
+    assert np.abs(net.predict(x, engine="eager") - middle).mean() < 0.05 * middle.std()
+
+
+# The words
+
+
+def test_the_page_on_layers_runs(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[1] / "docs" / "layers.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    table, late = xpnet.datasets.make_deliveries(300)
+    names = {"xpnet": xpnet, "X": table, "y": late, "minutes": 10 * table[:, 0]}
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), names)
+    assert names["late"].predict(table).shape == (300,)
+    assert names["net"].activation is names["snake"]
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        *("network", "many", "perceptron", "optimizers", "schedules", "datasets"),
+        *("model.layers", "model.activations", "model.losses"),
+    ],
+)
+def test_docstring_examples_run(module):
+    if module == "network":
+        pytest.importorskip("torch")
+    failed, attempted = doctest.testmod(importlib.import_module(f"xpnet.{module}"))
+    assert attempted
+    assert not failed
