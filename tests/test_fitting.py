@@ -11,7 +11,8 @@ from xpnet import Network, losses
 from xpnet.data.examples import read_examples
 from xpnet.model.steps import Score
 from xpnet.training.holdout import hold_out
-from xpnet.training.loop import Options, RowOrder, Trainer, begin, train
+from xpnet.training.loop import RowOrder, Trainer, begin, train
+from xpnet.training.options import Options
 from xpnet.training.stopping import StoppingRule
 
 RNG = np.random.default_rng(0)

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .network import Network, run_fit
+from .network import Network
 from .optimizers import Optimizer
+from .training.fitting import run_fit
 from .training.history import History
 
 

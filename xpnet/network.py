@@ -5,8 +5,6 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from .data.examples import read_examples, read_layers
 from .devices import Device, resolve
 from .model.activations import Activation
@@ -15,17 +13,13 @@ from .model.losses import Output
 from .model.types import Array
 from .optimizers import Optimizer
 from .state import folding, records
-from .state.checkpoint import Checkpoint, architecture, create, stacked
+from .state.checkpoint import Checkpoint, architecture, create, default_dtype, stacked
 from .training import prediction
-from .training.fitting import Entry, Monitor, prepare
+from .training.fitting import Monitor, run_fit
 from .training.history import History
 from .training.inspection import LayerValues, Summary, layer_values, summarise
-from .training.loop import Options, Trainer, train
 
 Callback = Callable[["Network", History], object]
-
-LARGE_BIAS = 100
-"""Beyond this a bias probably cancels a raw column's offset, for which float32 has no digits."""
 
 
 class Network:
@@ -141,7 +135,7 @@ class Network:
         array([7.], dtype=float32)
         """
         layers = read_layers(weights)
-        dtype = _dtype_for(layers) if dtype is None else dtype
+        dtype = default_dtype(layers) if dtype is None else dtype
         net = architecture([len(layers[0][0]), *(b.size for _, b in layers)], activation, output)
         return cls._from_checkpoint(create(net, dtype, resolve(device), seed, layers))
 
@@ -187,7 +181,7 @@ class Network:
         from .state.pytorch import read_sequential
 
         inputs, layers, parameters = read_sequential(sequential, output)
-        dtype = _dtype_for(parameters) if dtype is None else dtype
+        dtype = default_dtype(parameters) if dtype is None else dtype
         net = stacked(inputs, layers, output)
         return cls._from_checkpoint(create(net, dtype, resolve(device), seed, parameters))
 
@@ -595,50 +589,3 @@ def load(
         raise TypeError(f"custom must be a dictionary from names to functions, not {custom!r}")
     place, build = resolve(device), functools.partial(records.from_record, custom=custom)
     return Network._from_checkpoint(files.read(path, build).to(place))
-
-
-def run_fit(
-    networks: Sequence[Network],
-    each: Sequence[Mapping[str, Any]],
-    X: Any,
-    y: Any,
-    *,
-    epochs: int | None = None,
-    validation: Sequence[Any] | float | None = None,
-    monitor: Monitor | None = None,
-    callback: Callback | None = None,
-    **settings: Any,
-) -> list[Trainer]:
-    """Check everything, and only then train. `each` has the settings that are a network's own."""
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function of (network, history), not {callback!r}")
-    if epochs is not None:
-        settings["epochs"] = epochs
-    entries, last = [], None
-    for network, own in zip(networks, each, strict=True):
-        if last is None or own["dropout"] is not last["dropout"] or own["l2"] is not last["l2"]:
-            options, last = Options(dropout=own["dropout"], l2=own["l2"], **settings), own
-        given = own["optimizer"], own["sample_weight"]
-        entries.append(Entry(network._checkpoint, *given, options, _follow(network, callback)))
-    trainers = prepare(entries, X, y, validation, monitor, default_epochs=epochs is None)
-    for trainer in trainers:
-        trainer.every_epoch = callback is not None
-    train(trainers)
-    return trainers
-
-
-def _dtype_for(layers: Sequence[Sequence[np.ndarray]]) -> str:
-    biases = (bias for _, *rest in layers for bias in rest)
-    return "float64" if any(np.abs(bias).max() > LARGE_BIAS for bias in biases) else "float32"
-
-
-def _follow(network: Network, callback: Callback | None) -> Callable[[Trainer], None]:
-    """Keep `network` at its trainer's last good epoch, and let `callback` see it."""
-
-    def on_progress(trainer: Trainer) -> None:
-        network._adopt(trainer.checkpoint)
-        if callback is not None and not trainer.finished:
-            answer = callback(network, trainer.history)
-            trainer.stopped |= answer is True or answer is np.True_
-
-    return on_progress

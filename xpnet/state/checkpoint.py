@@ -22,6 +22,8 @@ from ..model.types import Array, Arrays
 from ..optimizers import Optimizer
 
 DTYPES = ("float32", "float64")
+LARGE_BIAS = 100
+"""Beyond this a bias probably cancels a raw column's offset, for which float32 has no digits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -242,6 +244,12 @@ def create(
         for name, array in zip(net.names, arrays, strict=True)
     }
     return Checkpoint(net, dtype, device, state, key, blank=layers is None)
+
+
+def default_dtype(layers: Sequence[Sequence[np.ndarray]]) -> str:
+    """The dtype that suits given parameters."""
+    biases = (bias for _, *rest in layers for bias in rest)
+    return "float64" if any(np.abs(bias).max() > LARGE_BIAS for bias in biases) else "float32"
 
 
 def draw(

@@ -1,10 +1,10 @@
-"""From the arguments of `fit` and `fit_many` to trainers: check, read, split, scale and upload."""
+"""What `fit` and `fit_many` do: check, read, split, scale, upload, and then train."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,16 +16,27 @@ from ..model.types import Array
 from ..optimizers import SGD, Adam, Optimizer
 from ..state.checkpoint import Checkpoint
 from .calibration import calibrate, without_strays
+from .history import History
 from .holdout import hold_out
-from .loop import Options, Trainer, begin, constants
+from .loop import Trainer, begin, constants, train
+from .options import Options
 from .prediction import Predictor
 from .stopping import Patience, Run
 
+Callback = Callable[[Any, History], object]
 Monitor = Callable[[np.ndarray, np.ndarray], float]
 
 DEFAULT_OPTIMIZER = Adam()
 LEAST_STEPS = 2000
 """A fit's least default length. At the default rate, far fewer steps leave even XOR unlearnt."""
+
+
+class Learner(Protocol):
+    """What a fit needs of a `Network`: its checkpoint, and a way to replace that."""
+
+    _checkpoint: Checkpoint
+
+    def _adopt(self, checkpoint: Checkpoint) -> None: ...
 
 
 class Entry(NamedTuple):
@@ -36,6 +47,36 @@ class Entry(NamedTuple):
     sample_weight: Any
     options: Options
     on_progress: Callable[[Trainer], None]
+
+
+def run_fit(
+    networks: Sequence[Learner],
+    each: Sequence[Mapping[str, Any]],
+    X: Any,
+    y: Any,
+    *,
+    epochs: int | None = None,
+    validation: Sequence[Any] | float | None = None,
+    monitor: Monitor | None = None,
+    callback: Callback | None = None,
+    **settings: Any,
+) -> list[Trainer]:
+    """Check everything, and only then train. `each` has the settings that are a network's own."""
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function of (network, history), not {callback!r}")
+    if epochs is not None:
+        settings["epochs"] = epochs
+    entries, last = [], None
+    for network, own in zip(networks, each, strict=True):
+        if last is None or own["dropout"] is not last["dropout"] or own["l2"] is not last["l2"]:
+            options, last = Options(dropout=own["dropout"], l2=own["l2"], **settings), own
+        given = own["optimizer"], own["sample_weight"]
+        entries.append(Entry(network._checkpoint, *given, options, _follow(network, callback)))
+    trainers = prepare(entries, X, y, validation, monitor, default_epochs=epochs is None)
+    for trainer in trainers:
+        trainer.every_epoch = callback is not None
+    train(trainers)
+    return trainers
 
 
 def prepare(
@@ -89,6 +130,18 @@ def prepare(
                 rule=Patience(options.patience, measure),
             )
     return [trainers[place] for place in range(len(entries))]
+
+
+def _follow(network: Learner, callback: Callback | None) -> Callable[[Trainer], None]:
+    """Keep `network` at its trainer's last good epoch, and let `callback` see it."""
+
+    def on_progress(trainer: Trainer) -> None:
+        network._adopt(trainer.checkpoint)
+        if callback is not None and not trainer.finished:
+            answer = callback(network, trainer.history)
+            trainer.stopped |= answer is True or answer is np.True_
+
+    return on_progress
 
 
 def _check_validation(validation: object, monitor: object) -> float | None:

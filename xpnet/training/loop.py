@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from .. import engines
 from ..data.examples import Examples, check_range
 from ..engines.eager import EagerEngine
 from ..engines.jobs import Engine, Feed, Group, Job, Outcome, Sweep, signature
-from ..errors import DivergenceError, check_choice, check_count, check_flag, check_number
+from ..errors import DivergenceError
 from ..model.randomness import grid_bits
 from ..model.steps import Score, Train, Visit
 from ..model.types import Array, Arrays, Order, Step
 from ..optimizers import Optimizer
 from ..state.checkpoint import Checkpoint
 from .history import History
+from .options import Options
 from .stopping import Patience, StoppingRule
 
 SPAN_SECONDS = 0.25
@@ -28,40 +29,6 @@ FIRST_STEPS, FIRST_WORK = 10**4, 10**9
 
 SMALL_STEPS, SMALL_WORK = 250, 10**8
 """Until a network has taken so many steps, or rows times parameters, "auto" does not compile."""
-
-
-@dataclass(frozen=True)
-class Options:
-    """The settings of `Network.fit` that are not data, checked."""
-
-    epochs: int = 100
-    batch_size: int = 64
-    patience: int | None = None
-    shuffle: bool = True
-    standardize: bool = True
-    dropout: float = 0.0
-    l2: float = 0.0
-    engine: str = "auto"
-    tf32: bool = False
-    progress: bool | None = None
-    raw_loss: bool = True
-    """Whether a scaled target's loss is reported in raw units."""
-    frozen: int = 0
-
-    def __post_init__(self) -> None:
-        vars(self).update(
-            epochs=check_count("epochs", self.epochs),
-            batch_size=check_count("batch_size", self.batch_size),
-            patience=None if self.patience is None else check_count("patience", self.patience),
-            shuffle=check_flag("shuffle", self.shuffle),
-            standardize=check_flag("standardize", self.standardize),
-            dropout=check_number("dropout", self.dropout, below=1),
-            l2=check_number("l2", self.l2),
-            frozen=check_count("frozen", self.frozen, least=0),
-            engine=check_choice("engine", self.engine, engines.ENGINES),
-            tf32=check_flag("tf32", self.tf32),
-            progress=None if self.progress is None else check_flag("progress", self.progress),
-        )
 
 
 class RowOrder:
