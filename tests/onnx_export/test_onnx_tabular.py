@@ -216,6 +216,16 @@ def test_levels_match_whatever_their_case_or_spelling(group_size, monkeypatch):
     assert len(set(found.values())) == len(LEVELS)
 
 
+@pytest.mark.parametrize("letters", ["abcdefghij", "ab ", "서울부산", "0123456789", "éßσ."])
+def test_many_long_levels_stay_within_the_matchers_memory(letters, capfd):
+    rng = np.random.default_rng(0)
+    values = ["k" + "".join(rng.choice(list(letters), size)) for size in rng.integers(9, 199, 150)]
+    category, read = learnt(values * 2, np.zeros(2 * len(values)))
+    texts = [f" {value.upper()}" for value in values if len(value.casefold()) <= 200]
+    assert read(texts).tolist() == [category.read(text) for text in texts]
+    assert capfd.readouterr().err == ""
+
+
 def test_spellings_that_training_told_apart_stay_apart():
     category, read = learnt(["a"] * 60 + ["A"] * 40, [-1] * 60 + [1] * 40)
     texts = ["a", "A", " a", "A ", "A.", "b"]

@@ -9,8 +9,9 @@ from ...state.onnx import OnnxTracer
 from .features import Category
 from .patterns import Patterns, is_unicode, patterns
 
-GROUP_SIZE = 50_000
-"""The characters of pattern that are joined into one, well within RE2's memory limit."""
+GROUP_SIZE = 24_000
+"""The bytes of pattern in a group. At three times this, RE2 runs out of memory for its fast
+matcher, and logs an error for every row."""
 
 
 def read_codes(xp: OnnxTracer, category: Category, text: Traced) -> Traced:
@@ -47,7 +48,7 @@ def _matching_number(xp: OnnxTracer, text: Traced, group: Patterns) -> Traced:
 def _groups(whole: Patterns) -> Iterator[Patterns]:
     group, size = {}, 0
     for code, pattern in whole.by_code.items():
-        group[code], size = pattern, size + len(pattern)
+        group[code], size = pattern, size + len(pattern.encode())
         if size > GROUP_SIZE:
             yield whole._replace(by_code=group)
             group, size = {}, 0

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper
 
-from ...engines.compiler.graph import BATCH, BOOL, Node
+from ...engines.compiler.graph import BATCH, BOOL, FLOAT, Node
 from ...engines.compiler.traced import Traced
 from .namespace import OnnxTracer
 
@@ -70,6 +70,9 @@ class Translation:
                 return self._integers([range(node.shape[1])])
             case "onnx":
                 return self._add(node.value.name, *args, **node.value.attributes)
+            case "matmul" if node.dtype == FLOAT:
+                # Some versions of ONNX Runtime fuse a MatMul into a kernel that lacks doubles.
+                return self._add("Gemm", *args)
             case "fmod":
                 return self._add("Mod", *args, fmod=1)
             case "astype":
