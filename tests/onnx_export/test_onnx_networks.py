@@ -131,6 +131,11 @@ def test_a_failed_export_leaves_the_old_file_whole(error, tmp_path, monkeypatch)
     assert os.listdir(tmp_path) == ["net.onnx"]
 
 
+def test_a_missing_folder_is_reported_by_the_users_path(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"net\.onnx"):
+        Network((2, 1)).to_onnx(tmp_path / "missing" / "net.onnx")
+
+
 def test_a_model_over_the_limit_is_refused_before_it_is_copied(tmp_path, monkeypatch):
     monkeypatch.setattr(translation, "MOST_BYTES", 40_000)
     monkeypatch.delattr("onnx.numpy_helper.from_array")

@@ -5,8 +5,8 @@ from importlib.util import find_spec
 if not find_spec("sklearn"):
     raise ImportError('xpnet.sklearn needs scikit-learn: in a clone, run pip install ".[sklearn]"')
 
-from .converters import register_skl2onnx
 from .mlp import MLPClassifier, MLPRegressor
+from .mlp.converters import register_skl2onnx
 from .tabular import TabularClassifier, TabularRegressor
 
 __all__ = [

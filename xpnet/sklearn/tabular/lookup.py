@@ -20,7 +20,8 @@ def read_codes(xp: OnnxTracer, category: Category, text: Traced) -> Traced:
     known = {"": category.read("")} | {s: n for s, n in category.codes.items() if is_unicode(s)}
     table: dict = {"keys_strings": list(known), "values_int64s": list(known.values())}
     codes = xp.operator("LabelEncoder", text, dtype=np.int64, default_int64=unseen, **table)
-    places = xp.operator("Transpose", xp.operator("NonZero", codes == unseen, dtype=np.int64))
+    is_left = codes == unseen
+    places = xp.operator("Transpose", xp.operator("NonZero", is_left, dtype=np.int64))
     left, found = (xp.operator("GatherND", column, places) for column in (text, codes))
     for each in patterns(category):
         for group in _groups(each):
@@ -28,7 +29,8 @@ def read_codes(xp: OnnxTracer, category: Category, text: Traced) -> Traced:
             its_codes = xp.constant(np.array([unseen, *group.by_code], np.int64))
             its_code = xp.operator("Gather", its_codes, number, shape=number.node.shape)
             found = xp.where(number == 0, found, its_code)
-    return xp.operator("ScatterND", codes, places, found)
+    mended = xp.operator("ScatterND", codes, places, found)
+    return xp.only_if(xp.operator("Size", places, shape=()) > 0, mended, codes)
 
 
 def _matching_number(xp: OnnxTracer, text: Traced, group: Patterns) -> Traced:

@@ -33,8 +33,12 @@ def write(
     xp: OnnxTracer, outputs: Traced, path: str | os.PathLike[str], notes: Mapping[str, Any]
 ) -> None:
     """Write the model that computes `outputs`, as doubles. `notes` become its metadata, in JSON."""
-    with replacing(Path(path)) as draft:
-        draft.write_bytes(build(xp, outputs, notes).SerializeToString())
+    content = build(xp, outputs, notes).SerializeToString()
+    try:
+        with replacing(Path(path)) as draft:
+            draft.write_bytes(content)
+    except OSError as error:  # name the user's file, not the draft
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 
 
 def build(xp: OnnxTracer, outputs: Traced, notes: Mapping[str, Any]) -> ModelProto:

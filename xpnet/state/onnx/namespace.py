@@ -1,7 +1,8 @@
 """A tracer whose graph has only operations that ONNX Runtime can run.
 
-It adds two to those in `graph`: `input`, whose value is the input's name, and `onnx`, whose value
-is an `Operator`. A `state` node's value is its key in `OnnxTracer.arrays`.
+It adds three to those in `graph`: `input`, whose value is the input's name; `onnx`, whose value is
+an `Operator`; and `if`, whose value is the node to compute if its first argument holds.
+A `state` node's value is its key in `OnnxTracer.arrays`.
 """
 
 from collections.abc import Sequence
@@ -59,6 +60,10 @@ class OnnxTracer(Tracer):
         else:
             ndim = len(shape)
         return self.record("onnx", args, shape, dtype, Operator(name, attributes), ndim)
+
+    def only_if(self, condition: Traced, yes: Traced, no: Traced) -> Traced:
+        """`where` for one condition, except that `yes` is not even computed unless it holds."""
+        return self.record("if", (condition, no), no.node.shape, no.dtype, yes.node)
 
     def pick_columns(self, x: Traced, columns: Any) -> Traced:
         """`x[:, columns]`, for any number of them."""

@@ -1,10 +1,10 @@
 """From an `OnnxTracer`'s graph to ONNX's nodes and stored arrays."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import GraphProto, NodeProto, helper
 
 from ...engines.compiler.graph import BATCH, BOOL, FLOAT, Node
 from ...engines.compiler.traced import Traced
@@ -47,12 +47,29 @@ class Translation:
         self.nodes: list[NodeProto] = []
         self.arrays: dict[str, np.ndarray] = {}
         self._xp, self._opset, self._new_name = xp, opset, new_name
-        names: dict[Node, str] = {}
-        for node in _needed(output.node for output in outputs.values()):
-            names[node] = self._translate(node, [names[arg] for arg in node.args])
+        self._names: dict[Node, str] = {}
         for name, output in outputs.items():
-            self.nodes.append(helper.make_node("Identity", [names[output.node]], [name]))
+            self._compute(output.node, name)
         check_size(sum(array.nbytes for array in self.arrays.values()))
+
+    def _compute(self, result: Node, name: str) -> None:
+        """Add the nodes that are still lacking for `result`, and give its value `name`."""
+        names = self._names
+        for node in _lacking(result, names):
+            names[node] = self._translate(node, [names[arg] for arg in node.args])
+        self.nodes.append(helper.make_node("Identity", [names[result]], [name]))
+
+    def _branch(self, result: Node) -> GraphProto:
+        """A graph of its own. It can read the values so far, but nothing later can read its own."""
+        outer = self.nodes, self._names
+        self.nodes, self._names = [], dict(self._names)
+        self._compute(result, name := self._new_name())
+        dtype = helper.np_dtype_to_tensor_dtype(result.dtype)
+        graph = helper.make_graph(
+            self.nodes, name, [], [helper.make_tensor_value_info(name, dtype, [None, None])]
+        )
+        self.nodes, self._names = outer
+        return graph
 
     def _translate(self, node: Node, args: list[str]) -> str:
         """Add what computes `node`, and return the name of its value."""
@@ -70,6 +87,9 @@ class Translation:
                 return self._integers([range(node.shape[1])])
             case "onnx":
                 return self._add(node.value.name, *args, **node.value.attributes)
+            case "if":
+                yes, no = self._branch(node.value), self._branch(node.args[1])
+                return self._add("If", args[0], then_branch=yes, else_branch=no)
             case "matmul" if node.dtype == FLOAT:
                 # Some versions of ONNX Runtime fuse a MatMul into a kernel that lacks doubles.
                 return self._add("Gemm", *args)
@@ -113,11 +133,11 @@ def check_size(size: int) -> None:
         )
 
 
-def _needed(outputs: Iterable[Node]) -> list[Node]:
-    """The nodes that the outputs depend on, each after its arguments."""
-    found, waiting = set(), list(outputs)
+def _lacking(result: Node, known: Container[Node]) -> list[Node]:
+    """`result` and the nodes that it depends on, unless `known`, each after its arguments."""
+    found, waiting = set(), [result]
     while waiting:
-        if (node := waiting.pop()) not in found:
+        if (node := waiting.pop()) not in found and node not in known:
             found.add(node)
             waiting.extend(node.args)
     return sorted(found, key=lambda node: node.number)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .mlp import MLPClassifier, MLPRegressor
+from .estimators import MLPClassifier, MLPRegressor
 
 
 def register_skl2onnx() -> None:
