@@ -21,14 +21,12 @@ def write(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
     text = json.dumps(description)
     metadata = {"xpnet_format": str(version), "network": text, "crc32": _checksum(text, arrays)}
     try:
-        with _replacing(Path(path)) as draft:
+        with replacing(path) as draft:
             safetensors.numpy.save_file(arrays, draft, metadata)
     except safetensors.SafetensorError as error:
         if code := re.search(r"os error (\d+)", str(error)):  # a full disk, for instance
             raise OSError(int(code[1]), os.strerror(int(code[1])), os.fspath(path)) from error
         raise
-    except OSError as error:  # name the user's file, not the draft
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 
 
 def read(
@@ -69,25 +67,28 @@ def _checksum(text: str, arrays: dict[str, np.ndarray]) -> str:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a draft to write, which takes the place of `path` only once it is all on the disk.
 
     The draft lies in the same folder, so that it inherits the access rights of any file there.
     """
-    _check_regular(path)
-    target = path.resolve()
+    _check_regular(Path(path))
+    target = Path(path).resolve()
     draft = target.with_name(f".xpnet-{uuid.uuid4().hex}")
-    draft.touch(exist_ok=False)
     try:
-        mode = (target if target.exists() else draft).stat().st_mode  # safetensors ignores umask
-        draft.chmod(0o600)
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.chmod(mode)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+        draft.touch(exist_ok=False)
+        try:
+            mode = (target if target.exists() else draft).stat().st_mode  # safetensors has no umask
+            draft.chmod(0o600)
+            yield draft
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            draft.chmod(mode)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:  # name the user's file, not the draft
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
 
 
 def _check_regular(path: Path) -> None:

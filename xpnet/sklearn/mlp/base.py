@@ -138,7 +138,7 @@ class BaseMLP(Versioned, ABC):
         ----------
         path : str or path
         """
-        from ..export import write_mlp
+        from .export import write_mlp
 
         write_mlp(self, path)
 

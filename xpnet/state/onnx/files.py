@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
@@ -12,7 +11,7 @@ from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 from ... import __version__
 from ...engines.compiler.traced import Traced
 from ..checkpoint import Checkpoint
-from ..files import _replacing as replacing
+from ..files import replacing
 from .namespace import OnnxTracer
 from .networks import checked_forward
 from .translation import ML_DOMAIN, Translation, check_size
@@ -34,11 +33,8 @@ def write(
 ) -> None:
     """Write the model that computes `outputs`, as doubles. `notes` become its metadata, in JSON."""
     content = build(xp, outputs, notes).SerializeToString()
-    try:
-        with replacing(Path(path)) as draft:
-            draft.write_bytes(content)
-    except OSError as error:  # name the user's file, not the draft
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    with replacing(path) as draft:
+        draft.write_bytes(content)
 
 
 def build(xp: OnnxTracer, outputs: Traced, notes: Mapping[str, Any]) -> ModelProto:
