@@ -87,6 +87,9 @@ _FOR_ALL_DTYPES: dict[str, Callable[..., Array]] = {
 _FOR_ONE_DTYPE: dict[tuple[str, str], Callable[..., Array]] = {
     ("atan", "float64"): _double_atan,
     ("cos", "float64"): lambda xp, x: 1 - 2 * xp.sin(x / 2) ** 2,
-    ("astype", "bool"): lambda xp, x: x != 0,  # some versions merge casts in a row wrongly
     ("where", "bool"): lambda xp, condition, yes, no: no ^ (condition & (yes ^ no)),
+    # ONNX Runtime has these, but 1.19 merges casts wrongly, and 1.22 misorders large integers.
+    ("astype", "bool"): lambda xp, x: x != 0,
+    ("maximum", "int64"): lambda xp, a, b: xp.where(a < b, b, a),
+    ("minimum", "int64"): lambda xp, a, b: xp.where(a < b, a, b),
 }
