@@ -8,18 +8,32 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.peers import in_chunks
+from benchmarks.stacks import Custom, Residual
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the card is shared with others
 jax.config.update("jax_default_matmul_precision", "highest")  # a GPU would use TF32 otherwise
 
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "sigmoid": jax.nn.sigmoid}
+ACTIVATIONS["snake"] = lambda z: z + jnp.sin(z) ** 2
 
 
 def supports(device):
     return device == "cpu" or jax.default_backend() == "gpu"
 
 
+def residual_logits(weights, x):
+    (W, b), *blocks, (W_out, b_out) = weights
+    x = x @ W + b
+    for start in range(0, len(blocks), 3):
+        (gain, shift), (W1, b1), (W2, b2) = blocks[start : start + 3]
+        normal = jax.nn.standardize(x, epsilon=1e-5) * gain + shift
+        x = x + jax.nn.gelu(normal @ W1 + b1) @ W2 + b2
+    return x @ W_out + b_out
+
+
 def logits(workload, weights, x):
+    if isinstance(workload, Residual):
+        return residual_logits(weights, x)
     for W, b in weights[:-1]:
         x = ACTIVATIONS[workload.activation](x @ W + b)
     W, b = weights[-1]
@@ -28,6 +42,8 @@ def logits(workload, weights, x):
 
 def loss(workload, weights, x, y):
     z = logits(workload, weights, x)
+    if isinstance(workload, Custom):
+        return jnp.mean(jnp.log1p((z[:, 0] - y) ** 2))
     if workload.sizes[-1] == 1:
         return jnp.mean(jax.nn.softplus(z[:, 0]) - y * z[:, 0])
     return -jnp.sum(jax.nn.one_hot(y, z.shape[1], dtype=z.dtype) * jax.nn.log_softmax(z)) / len(z)

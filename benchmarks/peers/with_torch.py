@@ -7,21 +7,54 @@ from torch import nn
 from torch.nn import functional
 
 from benchmarks.peers import in_chunks
+from benchmarks.stacks import Custom, Residual
 
-ACTIVATIONS = {"relu": lambda: nn.ReLU(inplace=True), "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
+
+class Snake(nn.Module):
+    def forward(self, z):
+        return z + torch.sin(z) ** 2
+
+
+class Shortcut(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+ACTIVATIONS = {
+    "relu": lambda: nn.ReLU(inplace=True),
+    "tanh": nn.Tanh,
+    "sigmoid": nn.Sigmoid,
+    "gelu": lambda: nn.GELU(approximate="tanh"),
+    "snake": Snake,
+}
 
 
 def supports(device):
     return device == "cpu" or torch.cuda.is_available()
 
 
+def layer(W, b, dtype):
+    """A `Linear`, or a `LayerNorm` if `W` is a vector of gains."""
+    module = nn.Linear(*W.shape, dtype=dtype) if W.ndim == 2 else nn.LayerNorm(len(W), dtype=dtype)
+    module.load_state_dict({"weight": torch.tensor(W.T), "bias": torch.tensor(b)})
+    return module
+
+
 def build(workload, weights, device):
-    layers = []
-    for W, b in weights:
-        linear = nn.Linear(*W.shape, dtype=getattr(torch, workload.dtype))
-        linear.load_state_dict({"weight": torch.tensor(W).T, "bias": torch.tensor(b)})
-        layers += [linear, ACTIVATIONS[workload.activation]()]
-    return nn.Sequential(*layers[:-1]).to(device)
+    first, *rest = (layer(W, b, getattr(torch, workload.dtype)) for W, b in weights)
+    activation, model = ACTIVATIONS[workload.activation], nn.Sequential(first)
+    if isinstance(workload, Residual):
+        for start in range(0, len(rest) - 1, 3):
+            norm, inner, outer = rest[start : start + 3]
+            model.append(Shortcut(norm, inner, activation(), outer))
+        return model.append(rest[-1]).to(device)
+    for linear in rest:
+        model.extend([activation(), linear])
+    return model.to(device)
+
+
+def cauchy(z, y):
+    return torch.log1p((z - y) ** 2).mean()
 
 
 def make_optimizer(workload, model, device):
@@ -73,6 +106,8 @@ def trainer(workload, weights, device):
     loss = functional.cross_entropy
     if workload.sizes[-1] == 1:
         loss, y = functional.binary_cross_entropy_with_logits, y.to(X.dtype)[:, None]
+    if isinstance(workload, Custom):
+        loss = cauchy
     order = torch.arange(workload.rows, device=device)
 
     def epoch():
