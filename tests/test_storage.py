@@ -259,7 +259,7 @@ def test_a_header_that_claims_terabytes_is_refused(path):
         (lambda d, a: a.pop("x_scaler.scale"), r"does not need, 'x_scaler\.centre'"),
         (lambda d, a: a.update(w0=a["w0"].reshape(4, 3)), r"w0 should be .* \(3, 4\)"),
         (lambda d, a: a.update(w0=a["w0"] * np.nan), "w0 is not finite"),
-        (lambda d, a: a.update(w0=a["w0"].astype("int8")), "not float32 or float64"),
+        (lambda d, a: a.update(w0=a["w0"].astype("int8")), "should be float32 .* but is int8"),
         (lambda d, a: a.update({"y_scaler.scale": np.zeros((1, 2))}), "not positive"),
     ],
 )

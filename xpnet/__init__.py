@@ -3,8 +3,9 @@
 from . import datasets, layers, losses, migrations
 from .devices import Device
 from .errors import DeviceError, DivergenceError
+from .loading import load
 from .many import fit_many
-from .network import Network, load
+from .network import Network
 from .optimizers import SGD, Adam
 from .perceptron import Perceptron
 from .schedules import CosineDecay, StepDecay

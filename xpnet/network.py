@@ -1,8 +1,7 @@
 """`Network`: the library as users see it."""
 
-import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from .data.examples import read_examples, read_layers
@@ -307,7 +306,7 @@ class Network:
         """
         from .state import files
 
-        files.write(self._checkpoint, path)
+        files.write(records.to_record(self._checkpoint), files.NETWORK, path)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write `forward`, scaling included, as an ONNX model. This needs the `onnx` extra.
@@ -546,46 +545,3 @@ class Network:
         if predictor is None or predictor.checkpoint is not self._checkpoint:
             predictor = self._predictors[engine] = prediction.Predictor(self._checkpoint, engine)
         return predictor
-
-
-def load(
-    path: str | os.PathLike[str],
-    device: str | Device = "cpu",
-    *,
-    custom: Mapping[str, Any] | None = None,
-) -> Network:
-    """Read a network that `Network.save` wrote, on any device. No code in the file is run.
-
-    Parameters
-    ----------
-    path : str or path
-    device : {"cpu", "cuda", "cuda:N", "auto"} or Device
-    custom : dict, optional
-        Your own `layers.Activation`, `losses.Loss` or schedule, by the name that the file has for
-        it: the one that you gave it, or else its function's. Lambdas are called "activation",
-        "loss" and "schedule".
-
-    Returns
-    -------
-    Network
-
-    Raises
-    ------
-    ValueError
-        If the file is cut short, altered, not xpnet's, or from a newer xpnet, or if `custom`
-        lacks something. The message says what.
-
-    Examples
-    --------
-    >>> import tempfile, xpnet
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     xpnet.Network((13, 16, 1)).save(f"{folder}/net.safetensors")
-    ...     xpnet.load(f"{folder}/net.safetensors").sizes
-    (13, 16, 1)
-    """
-    from .state import files
-
-    if not isinstance(custom, Mapping | None):
-        raise TypeError(f"custom must be a dictionary from names to functions, not {custom!r}")
-    place, build = resolve(device), functools.partial(records.from_record, custom=custom)
-    return Network._from_checkpoint(files.read(path, build).to(place))

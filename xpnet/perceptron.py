@@ -13,6 +13,7 @@ from .errors import DivergenceError, check_count, check_number
 from .model.perceptron import classify, learn
 from .model.types import Array
 from .state.checkpoint import architecture, create
+from .state.models import Stored
 from .training.prediction import Predictor
 
 
@@ -37,7 +38,7 @@ class PerceptronHistory:
         )
 
 
-class Perceptron:
+class Perceptron(Stored):
     """One neuron that answers 1 where `x.w + b > 0` and 0 elsewhere, in float64.
 
     From zero weights it takes the rows in their order, and adds `learning_rate * (target -

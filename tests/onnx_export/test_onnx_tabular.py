@@ -14,7 +14,7 @@ from sklearn.exceptions import NotFittedError
 
 from xpnet.sklearn import TabularClassifier, TabularRegressor
 from xpnet.sklearn.tabular import export, layout, lookup
-from xpnet.sklearn.tabular.features import Category
+from xpnet.sklearn.tabular.encoder import Category
 from xpnet.sklearn.tabular.reading.columns import Column
 from xpnet.state.onnx import STRING, OnnxTracer
 from xpnet.state.onnx.files import build

@@ -70,7 +70,7 @@ def test_arrays_on_a_device_give_results_there(device):
 def test_a_pickle_from_a_card_that_is_not_here_predicts():
     model = MLPRegressor(max_iter=3).fit(X, X[:, 0])
     expected = model.predict(X)
-    model.device = model._weights._device = "cuda:99"
+    model.device = model._weights.device = "cuda:99"
     model._weights.checkpoint.__dict__["device"] = card = xpnet.Device(np)
     card.kind, card.device = "cuda", 99
     restored = pickle.loads(pickle.dumps(model))

@@ -119,13 +119,6 @@ def test_pickles_of_the_first_version_predict_and_train_on():
         assert model.set_params(warm_start=True).fit(X, target).score(X, target) > score - 0.05
 
 
-def test_a_pickle_of_another_version_is_refused(monkeypatch):
-    saved = pickle.dumps(MODEL)
-    monkeypatch.setattr(MLPClassifier, "_state_version", 2)
-    with pytest.raises(ValueError, match="state version 1"):
-        pickle.loads(saved)
-
-
 @pytest.mark.parametrize("standardize", [True, False])
 def test_a_pickle_does_not_grow_with_the_rows(standardize):
     model = clone(MODEL).set_params(max_iter=1, standardize=standardize)

@@ -16,7 +16,8 @@ from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from xpnet.sklearn import TabularClassifier, TabularRegressor
-from xpnet.sklearn.tabular import estimators, features, tasks
+from xpnet.sklearn.tabular import tasks
+from xpnet.sklearn.tabular.encoder import ReadRows
 from xpnet.training import loop as training
 
 QUICK = {"n_members": 1, "hidden_layer_sizes": 16, "epochs": 6, "random_state": 0}
@@ -116,13 +117,6 @@ def test_a_pickle_of_the_first_version_still_predicts():
     assert_allclose(pickle.loads(saved).predict(rows), [46.446594, 50.309695], rtol=1e-4)
 
 
-def test_a_pickle_of_another_version_is_refused(classifier, monkeypatch):
-    saved = pickle.dumps(classifier)
-    monkeypatch.setattr(estimators.BaseTabular, "_state_version", 3)
-    with pytest.raises(ValueError, match="state version 2"):
-        pickle.loads(saved)
-
-
 def test_other_columns_are_refused(classifier):
     with pytest.raises(ValueError, match="price"):
         classifier.predict(orders(5, 0)[0].drop(columns="price"))
@@ -148,9 +142,9 @@ def test_a_sorted_table_is_learnt_as_well_in_portions(monkeypatch):
     model = TabularRegressor(n_members=1, hidden_layer_sizes=32, epochs=16, random_state=0)
     whole = model.fit(X.iloc[rows], y[rows], weight).score(*unseen)
 
-    sizes, inputs = [], features.Rows.inputs
+    sizes, inputs = [], ReadRows.inputs
     monkeypatch.setattr(
-        features.Rows, "inputs", lambda x, *rest: sizes.append(x.count) or inputs(x, *rest)
+        ReadRows, "inputs", lambda x, *rest: sizes.append(x.count) or inputs(x, *rest)
     )
     for name, value in {"WHOLE_ON_CPU": 0, "PORTION_INPUTS": 1, "PORTION_ROWS": 1000}.items():
         monkeypatch.setattr(tasks, name, value)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.preprocessing import RobustScaler
 
-from xpnet.sklearn.tabular.features import ONE_HOT, Encoder, Number
+from xpnet.sklearn.tabular.encoder import ONE_HOT, Encoder, Number
 from xpnet.sklearn.tabular.reading.sources import split
 
 pl = pytest.importorskip("polars")

@@ -12,9 +12,9 @@ from babel.numbers import format_currency, format_decimal
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xpnet.sklearn.tabular import version1
-from xpnet.sklearn.tabular.features import Encoder
-from xpnet.sklearn.tabular.parsing import Reading
+from xpnet.sklearn.tabular.encoder import Encoder
 from xpnet.sklearn.tabular.reading import dates
+from xpnet.sklearn.tabular.reading.parsing import Reading
 from xpnet.sklearn.tabular.reading.sources import open_table, split
 
 pl = pytest.importorskip("polars")

@@ -6,20 +6,24 @@ import os
 import re
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 
-from .checkpoint import Checkpoint
-from .records import Record, check_version, from_record, to_record
+from .records import Record, check_version
+
+NETWORK, MODEL = "network", "model"
+"""The two kinds of file, by the entry of the metadata that holds the description."""
+
+_DTYPES = {"BOOL", "I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64", "F16", "F32", "F64"}
 
 
-def write(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
-    version, description, arrays = to_record(checkpoint)
+def write(record: Record, kind: str, path: str | os.PathLike[str]) -> None:
+    version, description, arrays = record
     text = json.dumps(description)
-    metadata = {"xpnet_format": str(version), "network": text, "crc32": _checksum(text, arrays)}
+    metadata = {"xpnet_format": str(version), kind: text, "crc32": _checksum(text, arrays)}
     try:
         with replacing(path) as draft:
             safetensors.numpy.save_file(arrays, draft, metadata)
@@ -29,17 +33,9 @@ def write(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
         raise
 
 
-def read(
-    path: str | os.PathLike[str], build: Callable[[Record], Checkpoint] = from_record
-) -> Checkpoint:
-    """Return the checkpoint that `build` makes of the file's record, on the CPU."""
-    try:
-        return build(_read_record(Path(path)))
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error
-
-
-def _read_record(path: Path) -> Record:
+def read(path: str | os.PathLike[str]) -> tuple[Record, str]:
+    """Return the file's record and its kind. A `ValueError` says what is wrong with "it"."""
+    path = Path(path)
     _check_regular(path)
     path.open("rb").close()  # safetensors calls every failure to open "No such file"
     try:
@@ -48,15 +44,16 @@ def _read_record(path: Path) -> Record:
             if not metadata.get("xpnet_format", "").isdecimal():
                 raise ValueError("it is a safetensors file, but xpnet did not write it")
             check_version(version := int(metadata["xpnet_format"]))
-            if any(file.get_slice(name).get_dtype() not in ("F32", "F64") for name in names):
-                raise ValueError("it was altered or damaged: an array is not float32 or float64")
+            if any(file.get_slice(name).get_dtype() not in _DTYPES for name in names):
+                raise ValueError("it was altered or damaged: an array has an unknown dtype")
             arrays = {name: file.get_tensor(name) for name in names}
     except safetensors.SafetensorError as error:
         raise ValueError(f"it is cut short, damaged or not a safetensors file ({error})") from error
-    text = metadata.get("network", "")
+    kind = MODEL if MODEL in metadata and version > 1 else NETWORK
+    text = metadata.get(kind, "")
     if version < 1 or metadata.get("crc32") != _checksum(text, arrays):
         raise ValueError("it was altered or damaged: its checksum does not match")
-    return Record(version, json.loads(text), arrays)
+    return Record(version, json.loads(text), arrays), kind
 
 
 def _checksum(text: str, arrays: dict[str, np.ndarray]) -> str:

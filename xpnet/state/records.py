@@ -170,8 +170,12 @@ def restore(
         raise ValueError(f"cannot unpickle this network: {error}") from error
     if not isinstance(where, str):
         return checkpoint.to(Device(importlib.import_module(where[0]), where[1]))
+    return checkpoint.to(usable_device(where))
+
+
+def usable_device(where: str | Device) -> Device:
+    """The device that a pickle names if that is here, or else the best one that is."""
     try:
-        device = resolve(where)
+        return resolve(where)
     except DeviceError:
-        device = resolve("auto")
-    return checkpoint.to(device)
+        return resolve("auto")

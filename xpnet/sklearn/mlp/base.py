@@ -22,14 +22,16 @@ from ...data.survey import is_narrow, survey
 from ...devices import Device, resolve
 from ...model.steps import Architecture
 from ...state.checkpoint import Checkpoint, architecture
+from ...state.packing import restore_random_state
 from ..checks import check_inputs, check_rows, explain, host_values
-from ..versions import Versioned
+from ..stored import StoredEstimator
 from . import draws
 from .data import Rows, place_inputs
 from .descent import Course, Descent, batch_size
 from .lbfgs import Lbfgs
 from .replay import Replay
 from .solver import Problem
+from .stored import PARTS
 from .tally import Tally, count_in
 from .units import scaled_settings
 from .validation import Validation, hold_out
@@ -65,7 +67,7 @@ def _editable(name: str) -> property:
     return property(get, assign, doc="One array for each layer, in raw units. Edits take effect.")
 
 
-class BaseMLP(Versioned, ABC):
+class BaseMLP(StoredEstimator, ABC):
     """A call that fails changes nothing. One that is interrupted keeps its finished epochs."""
 
     _parameter_constraints: ClassVar[dict] = {
@@ -75,7 +77,7 @@ class BaseMLP(Versioned, ABC):
         "standardize": ["boolean"],
     }
 
-    _state_version = 1
+    _stored_parts = PARTS
 
     # What a call leaves for the next, with its values before the first. They are in `_MEMORY`.
     _weights = Weights()
@@ -149,6 +151,14 @@ class BaseMLP(Versioned, ABC):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _after_loading(self, device: str | Device) -> None:
+        super()._after_loading(device)
+        if "_weights" in vars(self):
+            self._weights.device = device
+        ahead, present = self._course.ahead, self._weights.checkpoint
+        if ahead and present and ahead.net.sizes != present.net.sizes:
+            self._course.ahead = None  # generated code would trust its shapes
 
     def _has_stochastic_solver(self) -> bool:
         if self.solver == "lbfgs":
@@ -277,7 +287,7 @@ class BaseMLP(Versioned, ABC):
             rng = rng or check_random_state(self.random_state)
             self._split_state = rng.get_state(legacy=False)
         else:
-            rng = draws.resume(self._split_state)
+            rng = restore_random_state(self._split_state)
         kept, held = hold_out(point.net.output, rows.y, rows.weight, self.validation_fraction, rng)
         part = rows.take(held)
         if self.standardize:  # one stray would be all that the validation loss shows
@@ -298,7 +308,7 @@ class BaseMLP(Versioned, ABC):
         """The stopping rule carries on only where it would compare like with like."""
         start, course = problem.start, replace(self._course, converged=False)
         if start.x_scaler is None and self._shuffles is None:
-            self._shuffles = draws.Shuffles(rng or check_random_state(self.random_state))
+            self._shuffles = draws.Shuffles.start(rng or check_random_state(self.random_state))
         early = self.early_stopping and not stream
         digest = None if stream else (zlib.crc32(y.data), self.alpha, self.dropout)
         same = stream or (digest == self._digest and not self._weights.edited)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import zlib
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ...devices import CPU, Device
 from ...model.steps import Architecture
 from ...state.checkpoint import Checkpoint, count_parameters, create
+from ...state.packing import restore_random_state
 
 
 def initial(
@@ -27,37 +28,45 @@ def initial(
     return replace(create(net, dtype, device, 0, layers), seed=zlib.crc32(layers[0][1].data))
 
 
-def resume(state: Any) -> np.random.RandomState:
-    """A generator of our own, in a state that `get_state(legacy=False)` gave."""
-    rng = np.random.RandomState(getattr(np.random, state["bit_generator"])(0))
-    rng.set_state(state)
-    return rng
-
-
+@dataclass(eq=False)
 class Shuffles:
     """The rows' order in each epoch, which is the order of the last epoch shuffled again."""
 
-    def __init__(self, rng: np.random.RandomState) -> None:
-        self._rng, self._origin = rng, rng.get_state(legacy=False)
-        self._rows = self._drawn = 0
-        self._order: np.ndarray | None = np.arange(0)
+    rng: np.random.RandomState
+    origin: dict[str, Any]
+    """The state of `rng` before the first shuffle."""
+    rows: int = 0
+    drawn: int = 0
+    """The shuffles so far."""
+    order: np.ndarray | None = None
+    """The last epoch's, unless `shrink` has dropped it."""
+
+    def __post_init__(self) -> None:
+        """Generated code trusts the order, which may come from a file."""
+        order = self.order
+        if order is not None and not np.array_equal(np.sort(order), np.arange(len(order))):
+            raise ValueError("the order of the rows is not a permutation")
+
+    @classmethod
+    def start(cls, rng: np.random.RandomState) -> "Shuffles":
+        return cls(rng, rng.get_state(legacy=False), order=np.arange(0))
 
     def draw(self, rows: int, epochs: int) -> np.ndarray:
         """The next epochs' orders, end to end."""
-        if self._order is None:
-            self._rng, self._order = resume(self._origin), np.arange(self._rows)
-            for _ in range(self._drawn):
-                self._rng.shuffle(self._order)
-        if rows != self._rows:
-            self._rows, self._order = rows, np.arange(rows)
+        if self.order is None:
+            self.rng, self.order = restore_random_state(self.origin), np.arange(self.rows)
+            for _ in range(self.drawn):
+                self.rng.shuffle(self.order)
+        if rows != len(self.order):
+            self.rows, self.order = rows, np.arange(rows)
         orders = np.empty((epochs, rows), np.int64)
         for order in orders:
-            order[:] = self._order
-            self._rng.shuffle(order)
-            self._order = order
-        self._order, self._drawn = self._order.copy(), self._drawn + epochs
+            order[:] = self.order
+            self.rng.shuffle(order)
+            self.order = order
+        self.order, self.drawn = self.order.copy(), self.drawn + epochs
         return orders.ravel()
 
     def shrink(self) -> None:
-        """After one data set, drop the order, which is as long. It can be drawn again."""
-        self._order = None
+        """Drop the order, which is as long as the data set. It can be drawn again."""
+        self.order = None

@@ -24,19 +24,25 @@ class Weights:
         checkpoint: Checkpoint | None = None,
         engine: str = "auto",
         device: str | Device = "cpu",
+        edited: bool = False,
+        shown: dict[str, Any] | None = None,
+        agreed: dict[str, list[np.ndarray]] | None = None,
     ) -> None:
-        self.checkpoint, self.engine = checkpoint, engine
-        self._device = device
+        self.checkpoint, self.engine, self.edited = checkpoint, engine, edited
+        self.device = device
         """The device last asked for. A pickle may have had to settle for another."""
-        self.edited = False
-        self._shown: dict[str, Any] = {}
-        self._agreed: dict[str, list[np.ndarray]] = {}
+        self._shown = shown or {}
+        self._agreed = agreed or {}
         """A copy of the lists as they last agreed with the checkpoint."""
         self._predictors: dict[tuple[str, bool], Predictor] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        lists: dict = {} if self._has_changed() else {"_shown": {}, "_agreed": {}}
-        return vars(self) | lists | {"_predictors": {}}
+    def stored_fields(self) -> dict[str, Any]:
+        """The constructor's arguments. The lists are needed only if they hold an edit."""
+        fields = {
+            name: getattr(self, name) for name in ("checkpoint", "engine", "device", "edited")
+        }
+        lists = {"shown": self._shown, "agreed": self._agreed}
+        return fields | lists if self._has_changed() else fields
 
     @property
     def exist(self) -> bool:
@@ -50,9 +56,8 @@ class Weights:
         return self._shown
 
     def assign(self, name: str, arrays: Any) -> "Weights":
-        other, shown = Weights(), self.show()
-        vars(other).update(vars(self), _shown=shown | {name: arrays}, _predictors={})
-        return other
+        shown = self.show() | {name: arrays}
+        return Weights(self.checkpoint, self.engine, self.device, self.edited, shown, self._agreed)
 
     def current(self, activation: str, output: str, device: str | Device) -> Checkpoint:
         """The checkpoint, with all edits to the lists and to these settings."""
@@ -62,10 +67,10 @@ class Weights:
         assert point is not None
         if (point.net.activation, point.net.output) != (activation, output):
             point = replace(point, net=architecture(point.net.sizes, activation, output))
-        if device != self._device:
+        if device != self.device:
             point = point.to(resolve(device))
         if point is not self.checkpoint:
-            self.checkpoint, self._predictors, self._device = point, {}, device
+            self.checkpoint, self._predictors, self.device = point, {}, device
         return point
 
     def predictor(self, engine: str, logits: bool = False) -> Predictor:

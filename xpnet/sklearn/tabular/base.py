@@ -19,16 +19,16 @@ from ...devices import Device, resolve
 from ...errors import check_count
 from ...model.losses import Output
 from ..checks import host_values
-from ..versions import Versioned
-from . import version1
+from ..stored import StoredEstimator
 from .display import by_name, column_table
-from .features import Encoder, Inputs
+from .encoder import Encoder, Inputs
 from .fitting import fit_blend
 from .members import Plan, default_batch_size, default_epochs, default_members
 from .names import find_columns, learn_names
 from .reading.columns import Column
 from .reading.sources import open_table
 from .reading.values import Unreadable
+from .stored import PARTS
 from .tasks import Labelled
 
 FEW_ROWS = 8
@@ -50,10 +50,10 @@ class HostScore:
         return float(super().score(X, y, weight))  # type: ignore[misc]
 
 
-class BaseTabular(Versioned, ABC):
+class BaseTabular(StoredEstimator, ABC):
     """A fit that fails or is interrupted changes nothing."""
 
-    _state_version = 2
+    _stored_parts = PARTS
     _parameter_constraints: ClassVar[dict] = {
         "n_members": [Interval(Integral, 1, None, closed="left"), None],
         "hidden_layer_sizes": ["array-like", Interval(Integral, 1, None, closed="left")],
@@ -146,14 +146,6 @@ class BaseTabular(Versioned, ABC):
 
         write_tabular(self, path)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if state.get("_state_version") == 1:
-            state["_state_version"] = 2
-            state |= version1.new_settings(self)
-            if "_encoder" in state:
-                version1.upgrade_fitted(state)
-        super().__setstate__(state)
-
     @property
     def feature_kinds_(self) -> list[str]:
         """How each column was read, by its place or its name."""
@@ -182,6 +174,11 @@ class BaseTabular(Versioned, ABC):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         tags.target_tags.multi_output = True
         return tags
+
+    def _after_loading(self, device: str | Device) -> None:
+        super()._after_loading(device)
+        if "_blend" in vars(self):
+            self._placed = device
 
     def _fit(self, data: tuple, validation: tuple) -> None:
         device, rng = resolve(self.device), check_random_state(self.random_state)

@@ -8,7 +8,7 @@ import numpy as np
 from ...devices import Device
 from ...network import Network
 from . import intervals
-from .features import Inputs
+from .encoder import Inputs
 from .members import Kind
 
 

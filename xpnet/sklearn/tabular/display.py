@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .features import Category, Encoder
+from .encoder import Category, Encoder
 from .layout import MISSING, VALUE
 
 SHOWN_COLUMNS = 100

@@ -13,7 +13,7 @@ from ...state import onnx
 from ...state.onnx import OnnxTracer
 from ..export import notes, probabilities
 from .blend import Blend, Member
-from .features import Encoder
+from .encoder import Encoder
 from .layout import THURSDAY, Layout, Levels, bounded, ramps, scaled
 from .lookup import read_codes
 from .patterns import is_unicode

@@ -12,7 +12,7 @@ from scipy.optimize import nnls
 from ...model import passes
 from ...model.losses import Linear, Output, Poisson
 from ...state.checkpoint import Checkpoint
-from .features import Inputs
+from .encoder import Inputs
 from .tasks import Labelled, Trained
 
 EVENNESS = 3.0

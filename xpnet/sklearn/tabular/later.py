@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .features import Number, Rows
+from .encoder import Number, ReadRows
 from .layout import VALUE
 
 LATEST = 0.2
@@ -37,7 +37,7 @@ class Clock(NamedTuple):
     """All inputs that tell the time. A date's place in the week or the year is not among them."""
 
 
-def find_clock(rows: Rows) -> Clock | None:
+def find_clock(rows: ReadRows) -> Clock | None:
     """The columns by which the rows are sorted, or else the most recent one of dates or years."""
     encoder = rows.encoder
     series = {

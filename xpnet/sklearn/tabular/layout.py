@@ -8,7 +8,7 @@ import numpy as np
 from .reading.clocks import DAY
 
 if TYPE_CHECKING:
-    from .features import Category, Number
+    from .encoder import Category, Number
 
 ONE_HOT = 32
 """The levels of a category that get a plain input each."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...engines.compiler.traced import Traced
 from ...state.onnx import OnnxTracer
-from .features import Category
+from .encoder import Category
 from .patterns import Patterns, is_unicode, patterns
 
 GROUP_SIZE = 24_000

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .features import Category
+from .encoder import Category
 from .reading import levels
 from .reading.values import ABSENT, FLAGS
 

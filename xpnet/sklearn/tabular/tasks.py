@@ -14,7 +14,7 @@ from ...model.types import Array
 from ...state.checkpoint import Checkpoint
 from ...training.loop import train
 from ..splits import stratified
-from .features import Rows
+from .encoder import ReadRows
 from .members import Kind, Plan, Portions, Survey, start
 
 HOLDOUT_SHARE, HOLDOUT_ROWS = 0.1, 10_000
@@ -30,7 +30,7 @@ MOST_INPUTS = 640
 class Labelled(NamedTuple):
     """`y` is float32: a column of class codes, or one for each label or scaled value."""
 
-    x: Rows
+    x: ReadRows
     y: np.ndarray
     weight: np.ndarray | None
 
@@ -120,7 +120,7 @@ def _choose_inputs(kind: Kind, survey: Survey, most: int) -> np.ndarray:
     return np.sort(suitable[np.argsort(-survey.evidence[suitable], kind="stable")[:most]])
 
 
-def _portions(x: Rows, plan: Plan, rng: np.random.RandomState) -> list[np.ndarray]:
+def _portions(x: ReadRows, plan: Plan, rng: np.random.RandomState) -> list[np.ndarray]:
     """The rows of each portion. They are drawn at random, since a table may be sorted."""
     size = x.count * x.encoder.width
     count = min(math.ceil(size / PORTION_INPUTS), x.count // PORTION_ROWS)

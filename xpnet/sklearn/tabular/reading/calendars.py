@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..parsing import Reading, is_date
 from . import dates, zones
+from .parsing import Reading, is_date
 from .values import Unreadable, sample
 
 FEW_DAYS = 12

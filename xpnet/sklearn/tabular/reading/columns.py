@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..parsing import Reading
 from . import zones
 from .calendars import first_year
 from .guessing import CATEGORY, guess
 from .levels import is_usable
+from .parsing import Reading
 from .values import Unreadable, sample, seconds
 
 YEAR = 365.2425 * 86_400

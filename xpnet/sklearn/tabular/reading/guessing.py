@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..parsing import Reading, is_amount, is_date
 from . import amounts
 from .calendars import date_reading
+from .parsing import Reading, is_amount, is_date
 from .values import LONGEST, Unreadable, as_text, is_absent, sample
 
 STRAY_SHARE = 0.1

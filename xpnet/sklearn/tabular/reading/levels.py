@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..parsing import Reading
 from .amounts import plain_signs, read_digits
 from .clocks import duration
+from .parsing import Reading
 from .values import ABSENT, FLAGS, LONGEST, as_text, is_absent
 
 APART = 3.0

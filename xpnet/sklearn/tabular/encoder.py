@@ -17,9 +17,9 @@ from sklearn.preprocessing import TargetEncoder
 from ...data.tables import BLOCK
 from ...devices import CPU
 from .layout import MISSING, ONE_HOT, VALUE, Layout, bounded, calendar, ramps, scaled, squash
-from .parsing import Reading
 from .reading import levels
 from .reading.columns import Column
+from .reading.parsing import Reading
 from .reading.values import Unreadable
 
 BINS = 4, 24
@@ -184,10 +184,7 @@ class Encoder:
         self.unused: dict[int, str] = {}
         """The kind that each other column seemed to be, by its place."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"readings": self.readings, "features": self.features, "unused": self.unused}
-
-    def learn(self, columns: Sequence[Column], targets: np.ndarray, seed: int) -> "Rows":
+    def learn(self, columns: Sequence[Column], targets: np.ndarray, seed: int) -> "ReadRows":
         """Return the training rows. `targets` has standardised columns."""
         readings = [column.guess() for column in columns]
         values: dict[int, np.ndarray] = {}
@@ -215,7 +212,7 @@ class Encoder:
                 self.features[key] = number
         self.readings = {place: readings[place] for place, _ in self.features}
         self.unused = {n: each.kind for n, each in enumerate(readings) if n not in self.readings}
-        return Rows(self, len(targets), [values[place] for place in self.readings], crossed)
+        return ReadRows(self, len(targets), [values[place] for place in self.readings], crossed)
 
     @cached_property
     def layout(self) -> Layout:
@@ -235,7 +232,7 @@ class Encoder:
     def width(self) -> int:
         return self.layout.width
 
-    def read(self, columns: Sequence[Column]) -> "Rows":
+    def read(self, columns: Sequence[Column]) -> "ReadRows":
         """Read a column at a time. `columns` are in the order that training had."""
         values = [
             reader.read_column(columns[place])
@@ -243,7 +240,7 @@ class Encoder:
             else columns[place].numbers(reader)
             for place, reader in self._readers
         ]
-        return Rows(self, len(columns[0].values), values, {})
+        return ReadRows(self, len(columns[0].values), values, {})
 
     def read_rows(self, rows: Sequence[Sequence[Any]], places: Sequence[int]) -> Inputs:
         """Read a value at a time, which is quicker for a few rows. Errors name no column.
@@ -260,7 +257,7 @@ class Encoder:
 
 
 @dataclass
-class Rows:
+class ReadRows:
     """Rows that have been read. Their inputs are far larger, and so are made only on request."""
 
     encoder: Encoder
@@ -270,10 +267,10 @@ class Rows:
     crossed: dict[int, np.ndarray]
     """For training rows, what stands in for a large category's means, by the column's place."""
 
-    def take(self, rows: np.ndarray | slice) -> "Rows":
+    def take(self, rows: np.ndarray | slice) -> "ReadRows":
         count = len(range(self.count)[rows] if isinstance(rows, slice) else rows)
         crossed = {place: means[rows] for place, means in self.crossed.items()}
-        return Rows(self.encoder, count, [values[rows] for values in self.values], crossed)
+        return ReadRows(self.encoder, count, [values[rows] for values in self.values], crossed)
 
     def inputs(self) -> Inputs:
         width = self.encoder.width

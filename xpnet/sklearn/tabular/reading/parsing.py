@@ -1,4 +1,4 @@
-"""`Reading`: how the values of one column become numbers. Pickles name this module."""
+"""`Reading`: how the values of one column become numbers."""
 
 import math
 import re
@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .reading import amounts, dates, zones
-from .reading.clocks import duration
-from .reading.values import FLAGS, LONGEST, Unreadable, as_text, is_absent, seconds
+from . import amounts, dates, zones
+from .clocks import duration
+from .values import FLAGS, LONGEST, Unreadable, as_text, is_absent, seconds
 
 WORD = "word"
 """The form of every value that is no amount or date, however it is read."""

@@ -1,0 +1,49 @@
+"""All that exists only so that the pickles of xpnet 0.1.0, format version 1, still open.
+
+A pickle holds paths such as `xpnet.scaling.Scaler`, and Python imports them as it loads. `Finder`
+is asked only for modules that do not exist, and gives each old one the names that pickles took from
+it. What users held is today's class. What an estimator held inside is one of `stand_ins`, from
+which `estimators.upgrade` makes today's attributes.
+"""
+
+import importlib
+import importlib.machinery
+import sys
+from types import ModuleType
+
+_STAND_INS = "xpnet.migrations.stand_ins"
+
+OLD_MODULES = {
+    "xpnet.history": ("xpnet.training.history", ["History"]),
+    "xpnet.inspection": ("xpnet.training.inspection", ["LayerSummary", "LayerValues", "Summary"]),
+    "xpnet.records": ("xpnet.state.records", ["restore"]),
+    "xpnet.scaling": (_STAND_INS, ["Moments", "Scaler"]),
+    "xpnet.sklearn.descent": (_STAND_INS, ["Course"]),
+    "xpnet.sklearn.draws": (_STAND_INS, ["Shuffles"]),
+    "xpnet.sklearn.tally": (_STAND_INS, ["Columns", "Tally"]),
+    "xpnet.sklearn.weights": (_STAND_INS, ["Weights"]),
+    "xpnet.sklearn.tabular.blend": (_STAND_INS, ["Part"]),
+    "xpnet.sklearn.tabular.features": (_STAND_INS, ["Category", "Encoder", "Number"]),
+    "xpnet.sklearn.tabular.members": (_STAND_INS, ["Kind"]),
+    "xpnet.sklearn.tabular.parsing": (_STAND_INS, ["Reading"]),
+}
+"""For each module that is gone: the one that answers for it, and the names that pickles use."""
+
+
+class Finder:
+    """Finds and loads the `OLD_MODULES`."""
+
+    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
+        return importlib.machinery.ModuleSpec(name, self) if name in OLD_MODULES else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:
+        """Let Python make an empty one."""
+
+    def exec_module(self, module: ModuleType) -> None:
+        home, names = OLD_MODULES[module.__name__]
+        for name in names:
+            setattr(module, name, getattr(importlib.import_module(home), name))
+
+
+def install() -> None:
+    sys.meta_path.append(Finder())

@@ -1,0 +1,39 @@
+"""How a tabular model of xpnet 0.1.0 read its columns, in today's terms."""
+
+import re
+
+from ..sklearn.tabular.reading.parsing import Reading
+
+_CURRENCIES = "$€£¥₹"
+_CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?\s*([ap]m)?"
+_PLAIN = rf"[-+]?([\d.]+(e[-+]?\d+)?|inf|infinity)|true|false|{_CLOCK}"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_GAP = r"[\s,./-]+"
+_ISO = r"\d{4}-?w?\d\d[-+:.,\dtz ]*"
+_DAYS = (
+    rf"\d{{4}}{_GAP}\d+({_GAP}\d+)?|\d+{_GAP}\d{{4}}|\d+{_GAP}{_MONTH}{_GAP}\d+"
+    rf"|{_MONTH}({_GAP}\d+)?{_GAP}\d{{4}}"
+)
+_TIME = rf"(,?[\st]+{_CLOCK}\s*(z|utc|gmt|[-+]\d\d:?\d\d)?)?"
+
+
+def upgrade_reading(kind: str, style: str, unit: str, lenient: object) -> Reading:
+    """A lenient column took all that it could not read for missing, and its networks learnt that.
+
+    So it must not start to read more, such as "<50", and is held to the forms of that version.
+    """
+    currency = unit[:1] if unit[:1] in _CURRENCIES else ""
+    reading = Reading(kind, style, unit.removeprefix(currency), currency=currency)
+    if not lenient:
+        return reading
+    if kind == "date":
+        ordered = rf"|\d+{_GAP}\d+{_GAP}\d+" if style else ""
+        return reading._replace(only=f"{_ISO}|({_DAYS}{ordered}){_TIME}")
+    digits, before, after = (
+        r"\s*[-+]?\d([\d.,'\s]*\d)?\s*",
+        re.escape(currency),
+        re.escape(reading.unit),
+    )
+    return reading._replace(
+        only=rf"{_PLAIN}|[-+]?({digits}({before}{after})?|{before}{digits}{after})"
+    )
