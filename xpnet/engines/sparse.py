@@ -7,6 +7,10 @@ import numpy as np
 
 from ..devices import CPU, Device, to_host
 from ..model.types import Array
+from . import threads
+
+COMPILED_TERMS = 2**20
+"""The multiplications in a product from which generated code repays its compiling."""
 
 
 class SparseRows(NamedTuple):
@@ -45,7 +49,7 @@ class SparseRows(NamedTuple):
         return _Transposed(self)
 
     def __matmul__(self, right: np.ndarray) -> np.ndarray:
-        product = self.stored @ right
+        product = _multiply(self.stored, right)
         if self.offset is not None:
             product -= self.offset @ right
         return product
@@ -68,6 +72,15 @@ class SparseRows(NamedTuple):
         if self.offset is not None:
             array -= self.offset
         return array
+
+
+def _multiply(stored: Any, right: np.ndarray) -> np.ndarray:
+    if stored.nnz * right.shape[1] < COMPILED_TERMS or stored.dtype != right.dtype:
+        return stored @ right
+    with threads.IMPORTING:
+        from .cpu.sparse import multiply
+
+    return multiply(stored, right)
 
 
 def far_from_zero(centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
