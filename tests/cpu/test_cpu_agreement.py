@@ -3,13 +3,16 @@
 import ctypes
 import mmap
 import sys
+from unittest import mock
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from cpu_cases import TARGETS, assert_engines_agree, random_job, results, use
+from scipy.sparse import random_array
 
-from xpnet.engines.cpu import layout, program, target
+from xpnet.engines import cpu
+from xpnet.engines.cpu import layout, lookahead, program, sparse, target
 from xpnet.engines.sizes import round_up
 
 
@@ -68,6 +71,38 @@ def test_sizes_of_one(check, sizes):
 def test_a_wide_layer_divided_by_panels(check, monkeypatch, width, threads):
     use(monkeypatch, target.host(), threads)
     check(random_job(width, (5, width, 1), rows=101, batch_size=50))
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "threads", "validation"),
+    [(50, 1, None), (7, 1, 0.2), (600, 1, 0.2), (600, 3, None)],
+)
+def test_looking_ahead_changes_no_bit(check, monkeypatch, batch_size, threads, validation):
+    """With a share held out, finding the coming rows reads an array, and must stay inside it."""
+    use(monkeypatch, target.host(), threads)
+    settings = {"batch_size": batch_size, "validation": validation, "shuffle": True}
+    job = random_job(5, (37, 33, 1), rows=1501, **settings)
+    before, made = results(job, "compiled"), mock.Mock(wraps=lookahead.Lookahead.of)
+    monkeypatch.setattr(cpu, "FAR_BYTES", 0)
+    monkeypatch.setattr(lookahead.Lookahead, "of", made)
+    np.testing.assert_array_equal(results(job, "compiled"), before)
+    assert made.called
+    check(job)
+
+
+@pytest.mark.parametrize("processor", TARGETS)
+@pytest.mark.parametrize(
+    ("width", "dtype", "index"), [(1, "f8", "i4"), (100, "f4", "i8"), (487, "f8", "i4")]
+)
+def test_a_sparse_product_is_scipys(processor, width, dtype, index):
+    left = random_array((40, 30), density=0.05, format="csr", dtype=dtype, rng=width)
+    left.indices, left.indptr = left.indices.astype(index), left.indptr.astype(index)
+    right = np.random.default_rng(0).normal(size=(30, width)).astype(dtype)
+    if sys.platform != "win32":
+        fenced = guarded(right.nbytes, at_end=True).view(dtype).reshape(right.shape)
+        fenced[...], right = right, fenced
+    found = sparse.multiply(left, right, processor)
+    np.testing.assert_allclose(found, left @ right, atol=10 * np.finfo(dtype).eps, strict=True)
 
 
 @pytest.mark.parametrize("processor", TARGETS)

@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -31,6 +32,26 @@ def test_results_do_not_depend_on_which_thread_takes_a_task(monkeypatch):
     monkeypatch.setattr(program, "HELPER_COST", 2**62)
     alone = results(JOB, "compiled", "float32")
     assert all(np.array_equal(alone, other) for other in crowded)
+
+
+def test_the_caller_wakes_two_helpers_and_they_wake_the_rest(monkeypatch):
+    use(monkeypatch, target.host(), threads=7)
+    net, X = xpnet.Network((30, 300, 1), seed=0), np.random.default_rng(0).normal(size=(9000, 30))
+    run, submit, woken = net._predictor("auto"), threads.submit, {}
+    expected, everyone = net.forward(X, engine="eager"), threading.Barrier(7, timeout=60)
+    run.forward(X[:1])
+    ((compiled, _, _),) = run._map.ready.values()
+    start = compiled._run
+
+    def record(work, thread, *rest):
+        woken[thread] = threading.current_thread()
+        return submit(work, thread, *rest)
+
+    monkeypatch.setattr(threads, "submit", record)
+    monkeypatch.setattr(compiled, "_run", lambda *args: (everyone.wait(), start(*args)))
+    np.testing.assert_allclose(net.forward(X), expected, rtol=1e-4)
+    assert sorted(woken) == [1, 2, 3, 4, 5, 6]
+    assert {n for n, waker in woken.items() if waker is threading.current_thread()} == {1, 2}
 
 
 @posix

@@ -12,6 +12,7 @@ from ..jobs import Engine, Feed, Job, Mapper, Outcome, Sweep, scalar_table, sign
 from ..sizes import ceil_div, power_above
 from .driver import STOP
 from .layout import Packed, address
+from .lookahead import FAR_BYTES
 from .plan import WHOLE_ROWS
 from .program import HELPER_COST, Program, compile_program
 from .target import Target, host
@@ -30,7 +31,9 @@ class CpuEngine(Engine):
         general: tuple = tuple(s._replace(batch_size=_capacity(s.batch_size)) for s in sweeps)
         self._most_jobs = max(self._most_jobs, len(jobs))
         share = max(1, cores // self._most_jobs)
-        program = compile_program(general, signature(jobs[0]), self.target, share)
+        size = sum(array.nbytes for array in jobs[0].feeds[0].data.values())
+        far = sweeps[0].order is not None and size >= FAR_BYTES
+        program = compile_program(general, signature(jobs[0]), self.target, share, far)
         boards = [program.board() for _ in jobs]
         workers = min(len(jobs), cores)
         outcomes: dict[int, Outcome] = {}
@@ -73,7 +76,7 @@ def _run(program: Program, sweeps: tuple[Sweep, ...], job: Job, board: ctypes.Ar
     program.call(board, *pointers, job.epochs, words, cost, (job, state, scalars, totals))
     finite = state.is_finite()
     path = f"{8 * program.geometry.lanes * state.entries[0][2].itemsize}-bit vectors, "
-    path += f"{program.threads} thread{'s' * (program.threads > 1)}"
+    path += f"{program.threads} {'threads' if program.threads > 1 else 'thread'}"
     return Outcome(state, totals, finite, time.perf_counter() - began, "compiled", path)
 
 

@@ -6,7 +6,8 @@ has lost its core therefore holds nobody up, and since tasks are fixed, neither 
 """
 
 import contextlib
-from collections.abc import Hashable, Iterator, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from ..compiler.fusion import Stage
@@ -67,7 +68,7 @@ class _Driver:
         self.data = {
             name: word + 2 + i for i, (name, _, _) in enumerate(self.signature.feeds[index])
         }
-        rows, batch = self._word(word), self._word(word + 1)
+        self.rows, self.batch = rows, batch = self._word(word), self._word(word + 1)
         steps = _divide(rows, batch)
         self.total = self._word("totals", PTR).offset("double", epoch * len(self.plans) + index)
         with f.loop(0, steps) as step:
@@ -98,7 +99,10 @@ class _Driver:
         return values
 
     def _whole(self, phase: Phase, task: Index) -> None:
-        for stage in phase.stages:
+        stages: Iterable[Stage] = phase.stages
+        if not self.plan.tiled:  # then a plan that looks ahead has this one phase
+            stages = self._looking_ahead(phase.stages, task, self.batch, self.batch)
+        for stage in stages:
             solo = self.tasks > 1 and stage not in self.plan.split | self.plan.private
             with self.f.when(task.equals(0)) if solo else contextlib.nullcontext():
                 self._call(stage, {"task": task, "count": self.size, "offset": 0})
@@ -113,11 +117,36 @@ class _Driver:
         with f.loop(low, f.max(high, low + 1), rows) as offset:
             self._stop_if_asked()
             tile = {"task": task, "count": f.min(rows, high - offset), "offset": offset}
-            for stage in phase.stages:
+            following = f.select(offset + rows < high, offset + rows, self.batch + low)
+            for stage in self._looking_ahead(
+                phase.stages, task, following, f.min(rows, high - low)
+            ):
                 self._call(stage, tile | {"first": offset.equals(low)})
 
+    def _looking_ahead(
+        self, stages: list[Stage], task: Index, offset: Value, most: Value
+    ) -> Iterator[Stage]:
+        """Yield `stages`, and between them ask for up to `most` rows, `offset` after this batch's
+        first. Each stage is preceded by a share of the requests that matches its share of the time.
+        """
+        if (lookahead := self.plan.lookahead) is None:
+            yield from stages
+            return
+        f, numbers = self.f, self._buffer(self.plan.coming, task)
+        count = f.max(f.min(most, self.rows - self.start - offset), 0)
+        named = {"task": task, "count": count, "offset": offset, "numbers": numbers}
+        self._call(lookahead.stage, named)
+        requests = lookahead.write_requests(f.module)
+        costs = [self.plan.cost(stage, self.plan.capacity) for stage in stages]
+        ends = [count * done // sum(costs) for done in itertools.accumulate(costs, initial=0)]
+        for stage, (low, high) in zip(stages, itertools.pairwise(ends), strict=True):
+            self._invoke(requests, stage, named | {"low": low, "high": high})
+            yield stage
+
     def _call(self, stage: Stage, named: dict[str, Index]) -> None:
-        function = write_stage(self.f.module, self.plan, stage)
+        self._invoke(write_stage(self.f.module, self.plan, stage), stage, named)
+
+    def _invoke(self, function: Function, stage: Stage, named: dict[str, Index]) -> None:
         args = [self._argument(key, stage, named) for key in function.parameters]
         self.f.call(VOID, self.f.module.define(function), *args)
 
@@ -130,6 +159,8 @@ class _Driver:
                 return self._word(self.data[name], PTR)
             case (_, Node(op="state", value=name)):
                 return self._word("state", PTR).offset("i8", self.places[name][0])
+            case ("write", _) if "numbers" in named:
+                return named["numbers"]
             case (role, Node() as node):
                 own = role == "write" or node not in plan.partial
                 return self._buffer(plan.buffers[node], task if own else 0)

@@ -115,8 +115,9 @@ class Value:
         name = f"llvm.masked.{kind}.{type.suffix}.{self.type.suffix}"
         return self.f.call(type, name, self, self._any_alignment(), mask, self.f.const(0, type))
 
-    def prefetch(self) -> None:
-        hints = (self.f.const(hint, I32) for hint in (0, 3, 1))  # to read, to keep, as data
+    def prefetch(self, level: int = 1) -> None:
+        """Ask for this address to be brought into that level of cache."""
+        hints = (self.f.const(hint, I32) for hint in (0, 4 - level, 1))  # read, nearness, data
         self.f.call(VOID, "llvm.prefetch.p0", self, *hints)
 
     def store(self, value: "Value", mask: "Value | None" = None) -> None:

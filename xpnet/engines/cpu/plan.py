@@ -20,6 +20,7 @@ from ..compiler.fusion import Stage, fuse
 from ..compiler.graph import BATCH, REDUCTIONS, Graph, Node, depth_of, lengths
 from ..sizes import ceil_div, round_up
 from .layout import Geometry, padded
+from .lookahead import Lookahead
 from .skipping import GROUP_VECTORS
 
 TASK_COST = 30_000
@@ -76,9 +77,18 @@ class Plan:
     """
 
     def __init__(
-        self, graph: Graph, batch_size: int | None, geometry: Geometry, tasks: int, fixed: bool
+        self,
+        graph: Graph,
+        batch_size: int | None,
+        geometry: Geometry,
+        tasks: int,
+        fixed: bool,
+        far: bool,
     ) -> None:
-        """Use `tasks` tasks, or unless that is `fixed`, as many of them as pay."""
+        """Use `tasks` tasks, or unless that is `fixed`, as many of them as pay.
+
+        `far` says that the rows come in no order from a table that the cache cannot hold.
+        """
         self.geometry, self.output, tasks = geometry, graph.output, min(tasks, MOST_TASKS)
         self.scalars, stages = fuse(graph)
         self.step_cost = sum(self.cost(stage, 0) for stage in stages)
@@ -105,6 +115,11 @@ class Plan:
             if (sums_batch(node) if stage in tiles else self._is_cut(stage, node))
         }
         self._lay_out(stages)
+        # A network whose whole batches need several tasks has enough work to hide its misses.
+        self.lookahead = Lookahead.of(stages) if far and (self.tiled or self.tasks == 1) else None
+        if self.lookahead:
+            self.coming = self._allocate(8 * round_up(self.capacity, geometry.lanes), self.tasks)
+            """Where a task keeps the numbers of the rows that it will need next."""
 
     def cost(self, stage: Stage, rows: int) -> int:
         """Roughly how many vector instructions `stage` takes on a batch of `rows`."""

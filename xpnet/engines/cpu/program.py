@@ -30,13 +30,15 @@ def geometry_for(target: Target, signature: Signature) -> Geometry:
 
 
 def make_plans(
-    sweeps: tuple[Sweep, ...], signature: Signature, target: Target, threads: int
+    sweeps: tuple[Sweep, ...], signature: Signature, target: Target, threads: int, far: bool = False
 ) -> list[Plan]:
-    """The first sweep decides how many of `threads` all of them use."""
+    """The first sweep decides how many of `threads` all of them use. Only it can be `far`."""
     plans: list[Plan] = []
     for index, sweep in enumerate(sweeps):
         graph, geometry = trace(sweep, signature, index), geometry_for(target, signature)
-        plans.append(Plan(graph, sweep.batch_size, geometry, threads, fixed=index > 0))
+        plans.append(
+            Plan(graph, sweep.batch_size, geometry, threads, index > 0, far and index == 0)
+        )
         threads = plans[0].tasks
     return plans
 
@@ -45,9 +47,14 @@ class Program:
     """Machine code for some sweeps. It takes any number of rows, and batches up to their size."""
 
     def __init__(
-        self, sweeps: tuple[Sweep, ...], signature: Signature, target: Target, cores: int
+        self,
+        sweeps: tuple[Sweep, ...],
+        signature: Signature,
+        target: Target,
+        cores: int,
+        far: bool = False,
     ) -> None:
-        self.plans = make_plans(sweeps, signature, target, cores)
+        self.plans = make_plans(sweeps, signature, target, cores, far)
         self.geometry, self.threads = self.plans[0].geometry, self.plans[0].tasks
         self._size = max(plan.size for plan in self.plans)
         cure = "Use smaller layers, or lower batch_size."
@@ -88,14 +95,23 @@ class Program:
     def _share(
         self, frame: bytes, board: ctypes.Array, hands: int, waiting: bool, owners: object
     ) -> None:
-        def work(thread: int, owners: object = owners) -> None:
-            self._run(frame, board, thread)
-
+        """If this thread is `waiting`, a helper takes its part."""
         try:
-            helpers = [threads.submit(work, t) for t in range(not waiting, hands)]
-            helpers[0].result() if waiting else work(0)
+            if waiting:
+                threads.submit(self._work, 0, hands, frame, board, owners).result()
+            else:
+                self._work(0, hands, frame, board, owners)
         finally:
             board[STOP] = 1
+
+    def _work(
+        self, thread: int, hands: int, frame: bytes, board: ctypes.Array, owners: object
+    ) -> None:
+        """Each thread wakes two more, since waking them all would keep the first from its work."""
+        for follower in (2 * thread + 1, 2 * thread + 2):
+            if follower < hands and not board[STOP]:
+                threads.submit(self._work, follower, hands, frame, board, owners)
+        self._run(frame, board, thread)
 
 
 compile_program = functools.lru_cache(maxsize=64)(Program)

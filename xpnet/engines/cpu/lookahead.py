@@ -1,0 +1,50 @@
+"""Asking for the rows of the next batch, or tile, while this one is worked on.
+
+In a table that has outgrown the cache, each shuffled row is a cache miss, and a small network would
+spend most of its time waiting. The requests are spread between the stages, since a processor can
+have only a few dozen misses under way.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..compiler.fusion import Stage, ancestors
+from ..compiler.graph import BATCH, Node
+from .ir import I64, PTR, Function, Module
+
+FAR_BYTES = 2**23
+"""From this size on, a table is taken to lie outside the cache."""
+LINE_BYTES, MOST_BYTES = 64, 256
+"""A cache line, and the most of one row that is asked for."""
+
+
+class Lookahead(NamedTuple):
+    stage: Stage
+    """Works out row numbers and nothing else."""
+    tables: list[Node]
+    """The `data` nodes from which those rows are gathered."""
+
+    @classmethod
+    def of(cls, stages: Sequence[Stage]) -> "Lookahead | None":
+        """The lookahead for a step's last gather, if its row numbers need only one stage."""
+        takes = [node for stage in stages for node in stage.nodes if node.op == "take"]
+        numbers = max((take.args[1] for take in takes), key=lambda node: node.number)
+        nodes = [n for n in ancestors([numbers]) if n.shape and n.op not in ("data", "iota")]
+        if any(node.shape != (BATCH, 1) for node in nodes):
+            return None
+        tables = [take.args[0] for take in takes if take.args[1] is numbers]
+        return cls(Stage((BATCH, 1), nodes, saves=[numbers]), tables)
+
+    def write_requests(self, module: Module) -> Function:
+        """The function that asks for the rows whose `numbers` are from `low` up to `high`."""
+        f = Function(module)
+        with f.loop(f.parameter("low", I64), f.parameter("high", I64)) as place:
+            row = f.parameter("numbers", PTR).offset("i64", place).load(I64)
+            for table in self.tables:
+                item = table.dtype.itemsize
+                size = table.shape[1] * item
+                start = f.parameter(("read", table), PTR).offset("i8", row * size)
+                last = min(size, MOST_BYTES) - item
+                for byte in sorted({*range(0, last, LINE_BYTES), last}):
+                    start.offset("i8", byte).prefetch(level=2)
+        return f
