@@ -10,10 +10,9 @@ from .optimizers import SGD, Adam
 from .perceptron import Perceptron
 from .schedules import CosineDecay, StepDecay
 from .training.history import History
+from .version import __version__ as __version__
 
 migrations.install()
-
-__version__ = "0.1.0"
 
 __all__ = [
     "SGD",

@@ -8,8 +8,8 @@ from typing import Any
 
 from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
-from ... import __version__
 from ...engines.compiler.traced import Traced
+from ...version import __version__
 from ..checkpoint import Checkpoint
 from ..files import replacing
 from .namespace import OnnxTracer
