@@ -268,7 +268,8 @@ def test_the_page_on_layers_runs(tmp_path, monkeypatch):
     "module",
     [
         *("network", "many", "perceptron", "optimizers", "schedules", "datasets"),
-        *("model.layers", "model.activations", "model.losses"),
+        *("model.layers", "model.activations"),
+        *("model.losses.robust", "model.losses.distributions", "model.losses.own"),
     ],
 )
 def test_docstring_examples_run(module):

@@ -23,7 +23,7 @@ _CLASSES = {
     for module in (layers, activations, gates, losses, optimizers, schedules)
     for name, cls in vars(module).items()
     if isinstance(cls, type) and dataclasses.is_dataclass(cls) and not name.startswith("_")
-    if cls.__module__ == module.__name__ and cls is not losses.Loss
+    if cls.__module__.startswith(module.__name__) and cls is not losses.Loss
 }
 """The settings that those modules define, so a new layer or loss needs no entry here."""
 
