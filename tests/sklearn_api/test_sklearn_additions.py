@@ -13,9 +13,9 @@ from sklearn.metrics import log_loss, mean_poisson_deviance
 from sklearn.utils.class_weight import compute_sample_weight
 
 import xpnet
+from xpnet.data.splits import stratified
 from xpnet.devices import device_of, resolve, to_host
 from xpnet.sklearn import MLPClassifier, MLPRegressor
-from xpnet.sklearn.splits import stratified
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

@@ -153,13 +153,12 @@ def test_partial_fit_after_early_stopping(still_early):
 
 @pytest.fixture
 def interrupt_third_epoch(monkeypatch):
-    def job(self, original=Descent.job):
+    def span(self, run, suggested):
         if len(self.solution.losses) == 2:
             raise KeyboardInterrupt
-        return original(self)
+        return 1
 
-    monkeypatch.setattr(Descent, "span", 1)
-    monkeypatch.setattr(Descent, "job", job)
+    monkeypatch.setattr(Descent, "span", span)
 
 
 @pytest.mark.usefixtures("interrupt_third_epoch")

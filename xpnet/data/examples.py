@@ -123,6 +123,26 @@ def weigh(schema: Schema, examples: Examples, weight: Any, prefix: str = "") -> 
     return examples._replace(weight=_read_weights(schema, table, device_of(examples.x)))
 
 
+def arrange(
+    x: Array,
+    y: Array,
+    weight: np.ndarray | None,
+    mean_weight: float,
+    visited: np.ndarray | None,
+    device: Device,
+    dtype: Any,
+) -> Examples:
+    """Examples on `device`, where `x` is already, that visit only some rows, or with None all.
+
+    `weight` has a number for each row. It is divided by `mean_weight`, which is its mean over all
+    the rows that a network trains on.
+    """
+    if weight is not None:
+        weight = device.asarray((weight / mean_weight).astype(dtype).reshape(-1, 1))
+    order = None if visited is None else device.asarray(visited.astype(np.int64)[:, None])
+    return Examples(x, device.asarray(y), weight, order)
+
+
 def read_layers(weights: Sequence[tuple[Any, Any]]) -> HostLayers:
     """Check that `[(W, b), ...]` fit together."""
     layers: HostLayers = []

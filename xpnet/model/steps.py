@@ -69,6 +69,26 @@ class Train:
 
 
 @dataclass(frozen=True)
+class Update:
+    """The end of `train` for the one parameter `name`, as a step of its own.
+
+    The data holds the batch's `loss` and the parameter's `gradient`, both without the penalty. The
+    scalars have the batch's `size`, and the step's number `t`.
+    """
+
+    train: Train
+    name: str
+
+    def __call__(
+        self, xp: Namespace, state: Arrays, data: Arrays, scalars: Scalars, batch: object = None
+    ) -> Result:
+        loss, g = data["loss"], data["gradient"]
+        if "l2" in scalars and self.train.net.parameters[self.name].decays:
+            loss, g = _penalty(xp, state[self.name], loss, g, scalars["l2"], scalars["size"])
+        return Result(loss, self.train.update(xp, state, self.name, g, scalars, scalars["t"]))
+
+
+@dataclass(frozen=True)
 class Differentiate:
     """Add the batch's share of the reported mean loss's gradient to `d.w0`, `d.b0`, ..."""
 
@@ -153,6 +173,13 @@ class Visit:
         return xp.take(data["order"], places[:, 0], axis=0) if "order" in data else places
 
 
+def listed_order(
+    xp: Namespace, data: Arrays, scalars: Scalars, places: Array, rows: int, epoch: int
+) -> Array:
+    """The order of a sweep whose `order` lists the rows of all the job's epochs, end to end."""
+    return xp.take(data["order"], (places + epoch * rows)[:, 0], axis=0)
+
+
 def flatten(layers: Sequence[Sequence[Array]]) -> list[Array]:
     return [array for layer in layers for array in layer]
 
@@ -189,7 +216,10 @@ def _examples(
     """Gather the batch's inputs, targets and row weights."""
     dtype = _dtype(net, state)
     x = standardize(xp, batch.take(data["x"]), data, "x", dtype)
-    y = standardize(xp, batch.take(data["y"]), data, "y", dtype)
+    if net.loss.sees_raw_targets and "y.gain" in data:
+        y = cast(xp, batch.take(data["y"]), xp.float64)
+    else:
+        y = standardize(xp, batch.take(data["y"]), data, "y", dtype)
     y = net.loss.spread(xp, y, net.sizes[-1], data)
     return x, y, batch.take(data["weight"]) if "weight" in data else None
 
@@ -235,25 +265,16 @@ def _penalised(
     penalised = dict(gradients)
     for name, g in gradients.items():
         if net.parameters[name].decays:
-            loss, penalised[name] = penalty(xp, state[name], loss, g, l2, rows)
+            loss, penalised[name] = _penalty(xp, state[name], loss, g, l2, rows)
     return loss, penalised
 
 
-def penalty(
+def _penalty(
     xp: Namespace, W: Array, loss: Array, dW: Array, l2: float, rows: int
 ) -> tuple[Array, Array]:
     """Add `l2 / 2` times the squares of `W` to a batch's summed loss, and its share to `dW`."""
     dW = dW + (l2 / rows) * W
     return loss + (0.5 * l2) * total(xp, W * W), dW
-
-
-def penalise(
-    xp: Namespace, layers: Sequence, loss: Array, gradients: Sequence, l2: float, rows: int
-) -> tuple[Array, list[tuple[Array, Array]]]:
-    """`penalty` for a list of one `(W, b)`."""
-    [(W, _)], [(dW, db)] = layers, gradients
-    loss, dW = penalty(xp, W, loss, dW, l2, rows)
-    return loss, [(dW, db)]
 
 
 def _epoch_key(scalars: Scalars, epoch: int) -> int:

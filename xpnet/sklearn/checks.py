@@ -45,6 +45,10 @@ def check_rows(
 ) -> tuple[Any, Any, np.ndarray | None]:
     """A data set with finite float inputs, and with `y` a vector unless it has several columns."""
     y = host_values(y, "y")
+    if reset and is_plain(X) and X.shape[1]:  # all that scikit-learn would learn from it
+        model._column_names, model.n_features_in_ = None, X.shape[1]
+        vars(model).pop("feature_names_in_", None)
+        reset = False
     known = None if reset else _recognise_rows(model, X, y)
     X, y = known or _validate_rows(model, _check_names(model, X, reset), y, reset)
     if y.ndim == 2 and y.shape[1] == 1:

@@ -1,7 +1,6 @@
 """All that a network knows at one moment, as one immutable value."""
 
 import functools
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -150,10 +149,6 @@ class Checkpoint:
     def to(self, device: Device) -> "Checkpoint":
         state = {name: device.asarray(array) for name, array in self.state.items()}
         return replace(self, device=device, state=state)
-
-
-def count_parameters(sizes: Sequence[int]) -> int:
-    return sum((fan_in + 1) * fan_out for fan_in, fan_out in itertools.pairwise(sizes))
 
 
 def architecture(

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from ..data.examples import Examples
+from ..data.examples import Examples, arrange
+from ..data.splits import stratified
 from ..devices import device_of, to_host
 from ..state.checkpoint import Checkpoint
 
@@ -13,21 +14,14 @@ def hold_out(point: Checkpoint, examples: Examples, share: float) -> tuple[Examp
     They depend on the network's seed and not on its progress, so a second fit on the same data
     never validates on rows that the first has learnt.
     """
-    classes = _classes(point, examples)
-    shuffled = np.random.default_rng([point.seed, examples.rows]).permutation(examples.rows)
-    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
-    _, firsts = np.unique(classes[by_class], return_index=True)
-    candidates = np.delete(by_class, firsts)  # so every class keeps a row to train on
-    count = min(round(share * examples.rows), len(candidates))
-    if count == 0:
+    rng = np.random.default_rng([point.seed, examples.rows])
+    kept, held = stratified(_classes(point, examples), share, rng, rounding=round)
+    if not len(held):
         raise ValueError(
             f"validation={share:g} holds out none of the {examples.rows} row(s). Raise it, or pass "
             "validation=(X, y)."
         )
-    evenly = (np.arange(count) + 0.5) * (len(candidates) / count)
-    held = np.zeros(examples.rows, bool)
-    held[candidates[evenly.astype(np.int64)]] = True
-    return _part(examples, ~held, "training"), _part(examples, held, "validation")
+    return _part(examples, np.sort(kept), "training"), _part(examples, np.sort(held), "validation")
 
 
 def _classes(point: Checkpoint, examples: Examples) -> np.ndarray:
@@ -42,11 +36,11 @@ def _classes(point: Checkpoint, examples: Examples) -> np.ndarray:
 
 def _part(examples: Examples, chosen: np.ndarray, purpose: str) -> Examples:
     """`examples`, of which only the `chosen` rows are visited."""
-    place = device_of(examples.x).asarray
-    part = examples._replace(order=place(np.flatnonzero(chosen)[:, None]))
-    if examples.weight is None:
-        return part
-    weight = to_host(examples.weight)
-    if not (mean := weight[chosen].mean(dtype=np.float64)):
+    weight, mean, dtype = None, 1.0, None
+    if examples.weight is not None:
+        weight = to_host(examples.weight)
+        mean, dtype = weight[chosen].mean(dtype=np.float64), weight.dtype
+    if not mean:
         raise ValueError(f"sample_weight is zero for every row that was drawn for {purpose}")
-    return part._replace(weight=place((weight / mean).astype(weight.dtype)))
+    part = arrange(examples.x, examples.y, weight, mean, chosen, device_of(examples.x), dtype)
+    return examples._replace(weight=part.weight, order=part.order)

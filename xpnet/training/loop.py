@@ -19,6 +19,7 @@ from ..optimizers import Optimizer
 from ..state.checkpoint import Checkpoint
 from .history import History
 from .options import Options
+from .small import is_small
 from .stopping import Patience, StoppingRule
 
 SPAN_SECONDS = 0.25
@@ -26,9 +27,6 @@ SPAN_SECONDS = 0.25
 
 FIRST_STEPS, FIRST_WORK = 10**4, 10**9
 """The most steps, and rows times parameters, in a compiled engine's first span."""
-
-SMALL_STEPS, SMALL_WORK = 250, 10**8
-"""Until a network has taken so many steps, or rows times parameters, "auto" does not compile."""
 
 
 class RowOrder:
@@ -81,7 +79,7 @@ class Trainer:
         self.every_epoch = False
         """Whether `on_progress` must see each epoch."""
         self._given_step, self._given_scalars, self._given_engine = step, scalars or {}, engine
-        self._constants = shared or constants(checkpoint, options.raw_loss)
+        self._constants = constants(checkpoint) if shared is None else shared
         self._batch_size = min(options.batch_size, examples.rows)
         self._steps = -(-examples.rows // self._batch_size)
         self._span = 1
@@ -122,7 +120,7 @@ class Trainer:
         steps = point.steps + epochs * self._steps
         scored = epochs * self.validation.rows if self.validation else 0
         work = (steps * self._batch_size + scored) * point.n_parameters
-        small = steps < SMALL_STEPS and work < SMALL_WORK
+        small = is_small(work, steps)
         return engines.select(self.options.engine, point.device, small, self.options.tf32)
 
     def job(self) -> Job:
@@ -147,6 +145,7 @@ class Trainer:
         history, epochs = self.history, len(outcome.totals)
         history.engine, history.path = outcome.engine, outcome.path
         if not (outcome.finite and np.isfinite(outcome.totals).all()):
+            self.rule.on_divergence(self)
             # Jobs are deterministic, so a rerun in single epochs finds the last good one.
             self.every_epoch = True
             self.stopped = history.diverged = epochs == 1

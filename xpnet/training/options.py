@@ -20,8 +20,6 @@ class Options:
     engine: str = "auto"
     tf32: bool = False
     progress: bool | None = None
-    raw_loss: bool = True
-    """Whether a scaled target's loss is reported in raw units."""
     frozen: int = 0
 
     def __post_init__(self) -> None:

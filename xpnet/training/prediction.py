@@ -18,7 +18,8 @@ from ..model.steps import Differentiate, InputGradients, Predict, Score, flatten
 from ..model.types import Array, Arrays, Step
 from ..state import folding
 from ..state.checkpoint import Checkpoint
-from .loop import SMALL_WORK, constants
+from .loop import constants
+from .small import is_small
 
 OUTPUT_BLOCK = 2**20
 """Outputs that `predict` holds at once on their way to becoming classes."""
@@ -149,7 +150,7 @@ def input_gradients(checkpoint: Checkpoint, X: Any, engine: str) -> Array:
     net, device, table = checkpoint.net, checkpoint.device, read_inputs(checkpoint, X)
     (rows, inputs), outputs, origin = table.shape, net.sizes[-1], table.origin
     origin.require_memory(16 * rows * outputs * inputs, "Every derivative", "Pass fewer rows.")
-    if engine == "auto" and device == CPU and rows * outputs * net.n_parameters < SMALL_WORK:
+    if engine == "auto" and device == CPU and is_small(rows * outputs * net.n_parameters):
         engine = "eager"
     parts = []
     for output in range(outputs):
@@ -163,7 +164,7 @@ def input_gradients(checkpoint: Checkpoint, X: Any, engine: str) -> Array:
 def _sweep(
     checkpoint: Checkpoint, step: Step, state: Arrays, examples: Examples, raw: bool = True
 ) -> Outcome:
-    small = examples.rows * checkpoint.n_parameters < SMALL_WORK
+    small = is_small(examples.rows * checkpoint.n_parameters)
     job = Job(state, (examples.feed(constants(checkpoint, raw)),))
     engine = engines.select("eager" if examples.sparse else "auto", checkpoint.device, small)
     (outcome,) = engine.run((Sweep(step),), [job])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -16,6 +17,19 @@ class Run(Protocol):
 
     checkpoint: Checkpoint
     history: History
+
+
+@dataclass
+class Progress:
+    """The lowest value of a curve so far, and the epochs since it last fell."""
+
+    best: float = math.inf
+    stalls: int = 0
+
+    def add(self, value: float, tol: float | None = None) -> None:
+        """Count an epoch in. It is a stall unless it beats the best, or with `tol` by that much."""
+        fell = value < self.best if tol is None else value <= self.best - tol
+        self.best, self.stalls = min(self.best, value), 0 if fell else self.stalls + 1
 
 
 class StoppingRule:
@@ -36,6 +50,9 @@ class StoppingRule:
         """
         return False
 
+    def on_divergence(self, run: Run) -> None:
+        """A span was not finite. Unless this raises, the trainer finds its last good epoch."""
+
     def choice(self, run: Run) -> Checkpoint | None:
         """The checkpoint to end with, if it is not the last."""
         return None
@@ -49,6 +66,7 @@ class Patience(StoppingRule):
 
     def __init__(self, patience: int | None, measure: Callable[[Run], float] | None = None) -> None:
         self.patience, self.measure = patience, measure
+        self._progress = Progress()
         self._best: Checkpoint | None = None
 
     def span(self, run: Run, suggested: int) -> int:
@@ -63,11 +81,12 @@ class Patience(StoppingRule):
             curve.append(self.measure(run))
             if math.isnan(curve[-1]):
                 raise ValueError(f"monitor returned NaN after epoch {len(curve)}")
-        lowest = min(range(len(curve) - len(totals), len(curve)), key=curve.__getitem__)
-        if history.best_epoch is None or curve[lowest] < curve[history.best_epoch]:
-            history.best_epoch = lowest
-            self._best = run.checkpoint if self.patience else None
-        return self.patience is not None and lowest - history.best_epoch >= self.patience
+        for epoch in range(len(curve) - len(totals), len(curve)):
+            self._progress.add(curve[epoch])
+            if history.best_epoch is None or not self._progress.stalls:
+                history.best_epoch, self._progress.stalls = epoch, 0
+                self._best = run.checkpoint if self.patience else None
+        return self.patience is not None and self._progress.stalls >= self.patience
 
     def choice(self, run: Run) -> Checkpoint | None:
         return self._best

@@ -19,6 +19,11 @@ class Output:
     """Whether `y` comes as it was given, in float64, even though the logits are scaled."""
 
     @property
+    def is_quantity(self) -> bool:
+        """Whether it predicts amounts or counts, and not classes."""
+        return self.takes in ("amounts", "counts")
+
+    @property
     def per_target(self) -> int:
         """The outputs for each target. They come in so many blocks, with a column a target."""
         return 1

@@ -15,16 +15,18 @@ from sklearn import neural_network
 from sklearn.base import _fit_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Interval
+from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from ...data.survey import is_narrow, survey
 from ...devices import Device, resolve
-from ...model.steps import Architecture
+from ...engines.sizes import ceil_div
+from ...model.activations import ACTIVATIONS
 from ...state.checkpoint import Checkpoint, architecture
 from ...state.packing import restore_random_state
+from ...training.small import is_small, is_tiny
+from ..base import Estimator, has_validation
 from ..checks import check_inputs, check_rows, explain, host_values
-from ..stored import StoredEstimator
 from . import draws
 from .data import Rows, place_inputs
 from .descent import Course, Descent, batch_size
@@ -40,8 +42,8 @@ from .weights import Weights, restart
 OUTPUTS = {"logistic": "sigmoid", "softmax": "softmax", "identity": "linear", "exp": "poisson"}
 """The model's name for each `out_activation_`."""
 
-TINY_WORK, TINY_STEPS = 2 * 10**5, 500
-"""Rows times parameters, and steps, below which a fit ends before a compiler would."""
+FAR_TARGET = 1e3
+"""The deviations from zero beyond which a target's predictions are float64."""
 
 _MEMORY = (
     "_weights",
@@ -53,6 +55,7 @@ _MEMORY = (
     "_digest",
     "_class_totals",
 )
+"""The private attributes that a fit from new weights forgets."""
 
 
 def _editable(name: str) -> property:
@@ -67,11 +70,12 @@ def _editable(name: str) -> property:
     return property(get, assign, doc="One array for each layer, in raw units. Edits take effect.")
 
 
-class BaseMLP(StoredEstimator, ABC):
+class BaseMLP(Estimator, ABC):
     """A call that fails changes nothing. One that is interrupted keeps its finished epochs."""
 
     _parameter_constraints: ClassVar[dict] = {
         **neural_network.MLPClassifier._parameter_constraints,
+        "activation": [StrOptions({"logistic", *ACTIVATIONS})],
         "device": [str, Device],
         "dropout": [Interval(Real, 0, 1, closed="left")],
         "standardize": ["boolean"],
@@ -166,23 +170,26 @@ class BaseMLP(StoredEstimator, ABC):
         return True
 
     def _fit(self, data: tuple, validation: tuple | None, **known: Any) -> Self:
-        """Fit to `(X, y, weight)`. `partial_fit` passes None for `validation`, and `fit` never."""
-        before, solver = dict(vars(self)), None
-        try:
+        """Fit to `(X, y, weight)`. `validation` is such a triple too, or from `partial_fit` None.
+
+        `known` has attributes to set first.
+        """
+        interruption = None
+        with self._rollback():
             self.__dict__.update(known)
-            solver = self._prepare(data, validation)
-            if solver:
+            if not (solver := self._prepare(data, validation)):
+                return self
+            try:
                 solver.solve()
-        except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and solver and solver.solution.losses:
-                self._keep(solver)
-            else:
-                self.__dict__ = before
-            raise
-        if solver:
-            self._keep(solver)
-            if solver.solution.warning:
-                warnings.warn(solver.solution.warning, ConvergenceWarning, stacklevel=4)
+            except KeyboardInterrupt as error:
+                if not solver.solution.losses:
+                    raise
+                interruption = error
+        self._keep(solver)
+        if interruption:
+            raise interruption
+        if solver.solution.warning:
+            warnings.warn(solver.solution.warning, ConvergenceWarning, stacklevel=4)
         return self
 
     def _prepare(self, data: tuple, validation: tuple | None) -> Descent | Lbfgs | None:
@@ -195,9 +202,8 @@ class BaseMLP(StoredEstimator, ABC):
         X, y, weight = check_rows(self, X, y, weight, reset=fresh, stream=stream)
         self._start_targets(y, fresh, stream)
         sizes = (X.shape[1], *self._hidden_sizes(), self.n_outputs_)
-        net = architecture(sizes, self._activation, OUTPUTS[self.out_activation_])
         rng = check_random_state(self.random_state) if fresh else None
-        point = self._start(net, "float32" if is_narrow(X) else "float64", rng)
+        point = self._start(X, sizes, rng)
 
         rows = Rows(place_inputs(X, point.device), self._encode(y, "y"), weight)
         held = self._read_validation(point.device, *validation) if validation else None
@@ -241,10 +247,8 @@ class BaseMLP(StoredEstimator, ABC):
         return Lbfgs(self, problem)
 
     def _read_validation(self, device: Device, X: Any, y: Any, weight: Any) -> Rows | None:
-        if X is None and y is None and weight is None:
+        if not has_validation(X, y, weight):
             return None
-        if X is None or y is None:
-            raise ValueError("validation needs both X_val and y_val")
         try:
             X, y, weight = check_rows(self, X, y, weight)
         except ValueError as error:
@@ -262,27 +266,31 @@ class BaseMLP(StoredEstimator, ABC):
             raise ValueError(f"hidden_layer_sizes must be > 0, got {sizes}.")
         return sizes
 
-    def _start(
-        self, net: Architecture, dtype: str, rng: np.random.RandomState | None
-    ) -> Checkpoint:
+    def _current_checkpoint(self) -> Checkpoint:
+        """The fitted network, with any edits to `coefs_`, the activation or the device."""
+        return self._weights.current(self._activation, OUTPUTS[self.out_activation_], self.device)
+
+    def _start(self, X: Any, sizes: tuple, rng: np.random.RandomState | None) -> Checkpoint:
         """New weights if there is `rng`, or else the present ones. L-BFGS works in float64."""
-        device, wide = resolve(self.device), self.solver == "lbfgs"
+        device, needs_float64 = resolve(self.device), self.solver == "lbfgs"
         if rng is not None:
-            return draws.initial(net, "float64" if wide else dtype, device, rng)
-        point = self._weights.current(net.activation, net.output, self.device)
-        if point.net.sizes != net.sizes:
+            net = architecture(sizes, self._activation, OUTPUTS[self.out_activation_])
+            dtype = "float32" if is_narrow(X) and not needs_float64 else "float64"
+            return draws.initial(net, dtype, device, rng)
+        point = self._current_checkpoint()
+        if point.net.sizes != sizes:
             raise ValueError(
                 f"The weights have layer sizes {point.net.sizes}, but the data and "
-                f"hidden_layer_sizes need {net.sizes}. Fit anew, with warm_start=False."
+                f"hidden_layer_sizes need {sizes}. Fit anew, with warm_start=False."
             )
-        if wide and point.dtype != "float64":
+        if needs_float64 and point.dtype != "float64":
             point = restart(replace(point, dtype="float64"), point.host_layers())
         return point if point.device == device else point.to(device)
 
     def _split(
         self, rows: Rows, point: Checkpoint, rng: np.random.RandomState | None
     ) -> tuple[Rows, Rows]:
-        """Hold rows out. A warm start repeats the draw, lest it validate on rows it has learnt."""
+        """Hold rows out. A warm start repeats the draw, so as not to validate on learnt rows."""
         if self._split_state is None:
             rng = rng or check_random_state(self.random_state)
             self._split_state = rng.get_state(legacy=False)
@@ -290,22 +298,27 @@ class BaseMLP(StoredEstimator, ABC):
             rng = restore_random_state(self._split_state)
         kept, held = hold_out(point.net.output, rows.y, rows.weight, self.validation_fraction, rng)
         part = rows.take(held)
-        if self.standardize:  # one stray would be all that the validation loss shows
+        if self.standardize:  # a single far value would drown the rest of the validation loss
             strays = survey(part.x, part.y, part.shares(), point.net.output, adam=True).left_out
             part = part.without(strays).copy_to_host() if len(strays) else part
         return rows._replace(visited=kept), part
 
     def _engine(self, point: Checkpoint, rows: Rows, stream: bool) -> str:
-        """Streams and L-BFGS are never tiny: nobody knows how many steps they will take."""
-        if stream or self.solver == "lbfgs" or rows.size * point.n_parameters >= TINY_WORK:
+        """A stream is never small, since nobody knows how many steps it will take."""
+        if stream or point.device.kind != "cpu":
             return "auto"
-        steps = point.steps + self.max_iter * -(-rows.size // batch_size(self))
-        return "eager" if steps < TINY_STEPS and point.device.kind == "cpu" else "auto"
+        epoch_work = rows.size * point.n_parameters
+        if self.solver == "lbfgs":
+            small = is_small(self.max_iter * epoch_work)
+        else:
+            steps = point.steps + self.max_iter * ceil_div(rows.size, batch_size(self))
+            small = is_tiny(epoch_work, steps)
+        return "eager" if small else "auto"
 
     def _descent(
         self, problem: Problem, y: np.ndarray, rng: np.random.RandomState | None, stream: bool
     ) -> Descent:
-        """The stopping rule carries on only where it would compare like with like."""
+        """The solver. Its count of stalls carries on only if it watches the same loss as before."""
         start, course = problem.start, replace(self._course, converged=False)
         if start.x_scaler is None and self._shuffles is None:
             self._shuffles = draws.Shuffles.start(rng or check_random_state(self.random_state))
@@ -314,7 +327,7 @@ class BaseMLP(StoredEstimator, ABC):
         same = stream or (digest == self._digest and not self._weights.edited)
         watched_validation = vars(self).get("best_loss_", 0) is None
         if self._course.converged or not same or early != watched_validation:
-            course = Course(course.rows)
+            course = Course(rows=course.rows)
         if start is not self._weights.checkpoint or self._weights.edited:
             course.ahead = None
         if early and rng is None:
@@ -336,7 +349,7 @@ class BaseMLP(StoredEstimator, ABC):
         if solution.validation_scores or first:
             self.best_validation_score_ = max(self.validation_scores_ or [], default=None)
         if isinstance(solver, Lbfgs):
-            self._course, self.best_loss_ = Course(self._course.rows), self.loss_
+            self._course, self.best_loss_ = Course(rows=self._course.rows), self.loss_
         else:
             self._course = solver.course
             self.best_loss_ = None if solver.early else solver.problem.report(solver.course.best)
@@ -360,8 +373,8 @@ class BaseMLP(StoredEstimator, ABC):
         if not self._weights.exist:
             check_is_fitted(self)
         X, weights = check_inputs(self, X), self._weights
-        point = weights.current(self._activation, OUTPUTS[self.out_activation_], self.device)
-        engine = weights.engine if X.shape[0] * point.n_parameters < TINY_WORK else "auto"
+        point = self._current_checkpoint()
+        engine = weights.engine if is_tiny(X.shape[0] * point.n_parameters) else "auto"
         predictor = weights.predictor("sparse" if issparse(X) else engine, logits)
         try:
             result = getattr(predictor, method)(X)
@@ -374,8 +387,8 @@ class BaseMLP(StoredEstimator, ABC):
 
 
 def _result_type(point: Checkpoint, X: Any) -> type:
-    """That of the inputs times the weights, unless float32 would blur a target far from zero."""
+    """The dtype of inputs times weights, or float64 if float32 would blur a target far from 0."""
     if point.dtype == "float64" or not np.can_cast(X.dtype, np.float32):
         return np.float64
     y = point.y_scaler
-    return np.float64 if y and (np.abs(y.centre) > 1e3 * y.scale).any() else np.float32
+    return np.float64 if y and (np.abs(y.centre) > FAR_TARGET * y.scale).any() else np.float32

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import csr_array, issparse, vstack
 
-from ...data.examples import Examples
+from ...data.examples import Examples, arrange
 from ...data.survey import take_rows
 from ...data.tables import Table, is_plain
 from ...devices import CPU, Device
@@ -14,7 +14,10 @@ from ...state.checkpoint import Checkpoint
 
 
 class Rows(NamedTuple):
-    """A data set on the host. Only a dense `x` that came from a device is on the model's."""
+    """A data set before it is scaled and weighed, which `examples` does.
+
+    It is on the host, except that a dense `x` that came from a device stays on the model's device.
+    """
 
     x: Any
     y: np.ndarray
@@ -68,18 +71,15 @@ class Rows(NamedTuple):
         return self.take(np.arange(self.size) if self.visited is None else self.visited)
 
     def examples(self, point: Checkpoint, mean_weight: float) -> Examples:
-        x, place = self.x, point.device.asarray
+        """The rows as an engine reads them, with their weights relative to `mean_weight`."""
+        x, weight, device, dtype = self.x, self.weight, point.device, point.dtype
         if issparse(x):
-            x = SparseRows.scaled(x, point.dtype, *(point.x_scaler or (None, None)))
+            x = SparseRows.scaled(x, dtype, *(point.x_scaler or (None, None)))
         else:
-            x = place(x)
-        weight = self.weight
+            x = device.asarray(x)
         if weight is None and mean_weight != 1:
             weight = np.ones(len(self.y))
-        if weight is not None:
-            weight = place((weight / mean_weight).astype(point.dtype)[:, None])
-        order = None if self.visited is None else place(self.visited.astype(np.int64)[:, None])
-        return Examples(x, place(self.y), weight, order)
+        return arrange(x, self.y, weight, mean_weight, self.visited, device, dtype)
 
 
 def join(first: Rows, second: Rows) -> Rows:
@@ -96,9 +96,9 @@ def join(first: Rows, second: Rows) -> Rows:
 
 
 def place_inputs(X: Any, device: Device) -> Any:
-    """`X` as engines read it, a sparse one with its duplicates added up.
+    """`X` as engines read it. A sparse one has its duplicate entries added up.
 
-    What is on the host stays there until it has been measured, for which a card compiles kernels.
+    Data on the host stays there for now, since measuring it on a card would compile kernels.
     """
     if is_plain(X):
         return X

@@ -8,24 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from ...devices import CPU, Device
-from ...model.steps import Architecture
-from ...state.checkpoint import Checkpoint, count_parameters, create
+from ...devices import CPU, Device, to_host
+from ...engines.jobs import Feed
+from ...model.architecture import Architecture
+from ...model.initialisers import Uniform
+from ...model.steps import listed_order
+from ...model.types import Arrays, Order
+from ...state.checkpoint import Checkpoint, create, draw
 from ...state.packing import restore_random_state
+from ...training.loop import RowOrder, Trainer
 
 
 def initial(
     net: Architecture, dtype: str, device: Device, rng: np.random.RandomState
 ) -> Checkpoint:
-    """Glorot's uniform weights and biases. The seed is their hash, which costs `rng` no draw."""
-    CPU.require_memory(24 * count_parameters(net.sizes), "This network", "Use smaller layers.")
-    layers = []
-    for shape in itertools.pairwise(net.sizes):
-        bound = math.sqrt((2 if net.activation == "sigmoid" else 6) / sum(shape))
-        layers.append(
-            (rng.uniform(-bound, bound, shape), rng.uniform(-bound, bound, (1, shape[1])))
-        )
-    return replace(create(net, dtype, device, 0, layers), seed=zlib.crc32(layers[0][1].data))
+    """Uniform weights and biases, within the bounds that scikit-learn takes from Glorot.
+
+    The seed is a hash of the first biases, so that `rng` makes no draw which scikit-learn does not.
+    """
+    CPU.require_memory(3 * 8 * net.n_parameters, "This network", "Use smaller layers.")
+    spread, starts = 2 if net.activation == "sigmoid" else 6, {}
+    for depth, shape in enumerate(itertools.pairwise(net.sizes)):
+        starts[f"w{depth}"] = starts[f"b{depth}"] = Uniform(math.sqrt(spread / sum(shape)))
+    arrays = draw(net, rng, starts)
+    seed = zlib.crc32(arrays[net.names.index("b0")].data)
+    return replace(create(net, dtype, device, 0, [arrays]), seed=seed)
 
 
 @dataclass(eq=False)
@@ -70,3 +77,19 @@ class Shuffles:
     def shrink(self) -> None:
         """Drop the order, which is as long as the data set. It can be drawn again."""
         self.order = None
+
+
+class DrawnOrder(RowOrder):
+    """Has a trainer visit its rows in the order of `shuffles`."""
+
+    def __init__(self, shuffles: Shuffles) -> None:
+        self.shuffles = shuffles
+
+    def visit(self, trainer: Trainer) -> Order:
+        return listed_order
+
+    def feed(self, trainer: Trainer, epochs: int, constants: Arrays) -> Feed:
+        rows, data = trainer.examples.feed(constants)
+        order = self.shuffles.draw(rows, epochs)
+        order = to_host(data["order"])[order] if "order" in data else order[:, None]
+        return Feed(rows, {**data, "order": trainer.checkpoint.device.asarray(order)})

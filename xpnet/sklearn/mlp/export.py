@@ -12,7 +12,7 @@ from ...state import onnx
 from ...state.onnx import OnnxTracer
 from ..export import notes, probabilities
 from ..labels import Labels
-from .base import OUTPUTS, BaseMLP
+from .base import BaseMLP
 
 OLDEST_OPSET = 12
 """The first that has every operator of an MLP."""
@@ -53,7 +53,7 @@ def convert(scope: Any, operator: Any, container: Any) -> None:
 
 def _outputs(xp: OnnxTracer, model: Any, name: str, dtype: Any = np.float64) -> Traced:
     """`predict_proba` or `predict` of a new input, with any edits to `coefs_`."""
-    point = model._weights.current(model._activation, OUTPUTS[model.out_activation_], model.device)
+    point = model._current_checkpoint()
     outputs = onnx.checked_forward(xp, point, xp.input(name, point.net.sizes[0], dtype))
     return probabilities(xp, model._labels, outputs) if is_classifier(model) else outputs
 

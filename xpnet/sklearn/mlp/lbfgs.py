@@ -1,6 +1,5 @@
 """The `lbfgs` solver: SciPy's L-BFGS-B, with losses and gradients from an engine."""
 
-import itertools
 import math
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,6 @@ from ... import engines
 from ...devices import to_host
 from ...engines.jobs import Job, Sweep
 from ...model.steps import Differentiate, Score, Visit
-from ...training.loop import constants
 from .solver import Problem, Solution, divergence
 
 
@@ -26,12 +24,15 @@ class Lbfgs:
         self._engine = engines.select("eager" if problem.sparse else problem.engine, point.device)
         order = None if problem.examples.order is None else Visit(shuffled=False)
         self._sweeps = (Sweep(Differentiate(point.net), None, order),)
-        self._constants = constants(point, raw_loss=False)
+        self._constants = point.scaling()
         self._feeds = (problem.examples.feed(self._constants),)
         self._zeros = self.start.zeros(["d"])
-        shapes = {name: array.shape for name, array in self.start.state.items()}
-        ends = itertools.pairwise(itertools.accumulate(map(math.prod, shapes.values()), initial=0))
-        self._parts = [(*item, slice(*end)) for item, end in zip(shapes.items(), ends, strict=True)]
+        self._parts: list[tuple[str, tuple[int, int], slice]] = []
+        """Each parameter's name, its shape, and where it lies in SciPy's one vector."""
+        end = 0
+        for name, parameter in point.net.parameters.items():
+            start, end = end, end + math.prod(parameter.shape)
+            self._parts.append((name, parameter.shape, slice(start, end)))
 
     def solve(self) -> None:
         model, solution = self.model, self.solution
@@ -59,11 +60,11 @@ class Lbfgs:
         return outcome.totals[0, 0] / self.problem.examples.rows, self._pack(outcome.state, "d.")
 
     def _record(self, intermediate_result: OptimizeResult) -> None:
-        """Note an iteration. SciPy goes by the name of the parameter."""
+        """Note an iteration. SciPy passes a result only to a parameter of exactly this name."""
         problem, solution = self.problem, self.solution
         unit = problem.report(problem.unit)
         if not np.isfinite(intermediate_result.fun):
-            raise divergence(self.start, False, "")
+            raise divergence(self.start, "non-finite")
         point = replace(self.start, state=self._unpack(intermediate_result.x.copy()))
         if validation := problem.validation:
             feeds = validation.examples.feed(self._constants), validation.feed
@@ -72,9 +73,7 @@ class Lbfgs:
             solution.validation_losses.append(unit * float(loss) / feeds[0].rows)
             solution.validation_scores.append(validation.score(errors))
         solution.checkpoint = point
-        solution.losses.append(unit * float(intermediate_result.fun))
-        if self.model.verbose:
-            print(f"Iteration {len(solution.losses)}, loss = {solution.losses[-1]:.8f}")
+        solution.add_loss(unit * float(intermediate_result.fun), self.model.verbose)
 
     def _pack(self, state: Any, prefix: str) -> np.ndarray:
         return np.concatenate([to_host(state[prefix + name]) for name, _, _ in self._parts], None)

@@ -8,7 +8,7 @@ import numpy as np
 from ...data.examples import Examples
 from ...devices import to_host
 from ...errors import DivergenceError
-from ...model.outputs import QUANTITIES
+from ...model.types import Array
 from ...state.checkpoint import Checkpoint
 from ...training import prediction
 from .validation import Validation
@@ -39,8 +39,15 @@ class Problem(NamedTuple):
 
     @property
     def unit(self) -> float:
-        """scikit-learn reports the squared error's mean over the outputs, and others' sum."""
+        """A factor on each output's loss: scikit-learn averages squared errors, and sums others."""
         return 1 / self.start.net.sizes[-1] if self.start.net.output == "linear" else 1.0
+
+    def constants(self, point: Checkpoint) -> dict[str, Array]:
+        """The one-row arrays that go with the data: the scaling, and `unit` for each output."""
+        if self.unit == 1:
+            return point.scaling()
+        unit = np.full((1, point.net.sizes[-1]), self.unit)
+        return point.scaling() | {"unit": point.device.asarray(unit)}
 
     def report(self, loss: float) -> float:
         """A loss as users see it: for a target of deviation 1, however far it was stretched."""
@@ -54,11 +61,11 @@ class Problem(NamedTuple):
         """Whether `loss`, though finite, is vastly above that of the start and of predicting 0."""
         if loss < EXPLOSION:
             return False
-        point, idle = self.start, 0.0
-        if point.net.output in QUANTITIES and point.y_scaler is None:
-            idle = float(np.square(to_host(examples.y), dtype=np.float64).mean())
+        point, zero_loss = self.start, 0.0
+        if point.net.loss.is_quantity and point.y_scaler is None:
+            zero_loss = float(np.square(to_host(examples.y), dtype=np.float64).mean())
         squares = sum(np.square(W, dtype=np.float64).sum() for W, _ in point.host_layers())
-        return loss > EXPLOSION * max(idle, self.loss(point, examples), self.l2 * squares, 1)
+        return loss > EXPLOSION * max(zero_loss, self.loss(point, examples), self.l2 * squares, 1)
 
 
 @dataclass
@@ -72,12 +79,19 @@ class Solution:
     warning: str = ""
     """Why it has not converged."""
 
+    def add_loss(self, loss: float, verbose: bool) -> None:
+        self.losses.append(loss)
+        if verbose:
+            print(f"Iteration {len(self.losses)}, loss = {loss:.8f}")
 
-def divergence(point: Checkpoint, finite: bool, cure: str) -> DivergenceError:
-    """Programs written for scikit-learn look for the words with which it reports this."""
-    what = "exploding" if finite else "non-finite"
-    cures = [cure] * bool(cure) + ["fit anew with standardize=True"] * (point.x_scaler is None)
-    return DivergenceError(
+
+def divergence(point: Checkpoint, what: str, cure: str | None = None) -> DivergenceError:
+    """`what` became of the weights. Programs written for scikit-learn look for its words."""
+    message = (
         f"Solver produced {what} parameter weights. The input data may contain large values and "
-        "need to be preprocessed." + f" Try to {', or '.join(cures)}." * bool(cures)
+        "need to be preprocessed."
     )
+    cures = [cure] if cure else []
+    if point.x_scaler is None:
+        cures.append("fit anew with standardize=True")
+    return DivergenceError(f"{message} Try to {', or '.join(cures)}." if cures else message)

@@ -1,6 +1,5 @@
 """Rows that are watched and not trained on: choosing them, and scoring a network on them."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -8,53 +7,26 @@ from sklearn.model_selection import train_test_split
 
 from ...data.examples import Examples
 from ...data.scaling import moments
+from ...data.splits import stratified
 from ...engines.jobs import Feed, Sweep
-from ...model.outputs import QUANTITIES
-from ...model.steps import Architecture, Predict
-from ...model.types import Array, Arrays, Batch, Namespace, Result, Scalars
+from ...model.scores import Errors
 from ...state.checkpoint import Checkpoint
-from ..splits import stratified
 from .data import Rows
 
 
-@dataclass(frozen=True)
-class Errors:
-    """A step whose total counts wrong rows, or adds up squared errors times `error.gain`.
-
-    An engine runs it after each epoch, where scikit-learn's metrics would outlast a short one.
-    """
-
-    net: Architecture
-
-    def __call__(
-        self, xp: Namespace, state: Arrays, data: Arrays, scalars: Scalars, batch: Batch
-    ) -> Result:
-        output: Array = Predict(self.net)(xp, state, data, scalars, batch).output
-        y = xp.astype(batch.take(data["y"]), output.dtype)
-        if self.net.output in QUANTITIES:
-            gap = xp.astype(output - y, xp.float64)
-            errors = xp.sum(gap * gap * data["error.gain"], axis=1, keepdims=True)
-        elif self.net.output == "softmax":
-            codes = xp.arange(self.net.sizes[-1], dtype=y.dtype, device=y.device)
-            best = output == xp.max(output, axis=1, keepdims=True)
-            first = -xp.max(xp.where(best, -codes, -np.inf), axis=1, keepdims=True)
-            errors = xp.abs(first - y) > 0
-        else:
-            errors = xp.max(xp.abs(xp.astype(output > 0.5, y.dtype) - y), axis=1, keepdims=True)
-        errors = xp.astype(errors, xp.float64) * batch.take(data["error.weight"])
-        return Result(xp.sum(errors, axis=0, keepdims=True))
-
-
 class Validation(NamedTuple):
-    """`examples` are for the loss, and the rest for the score, which ignores class weights."""
+    """`examples` are for the loss, and the rest for the score, which ignores class weights.
+
+    An engine computes the score, since scikit-learn's metrics would take longer than a short epoch.
+    """
 
     examples: Examples
     sweep: Sweep
     feed: Feed
     weight: float
-    """That of all rows."""
+    """The sum of the rows' sample weights."""
     best: float
-    """The score without errors. A constant target's R² counts as zero."""
+    """The score if there is no error: 1, or less since a constant target's R² counts as zero."""
 
     @classmethod
     def of(cls, rows: Rows, point: Checkpoint) -> "Validation":
@@ -63,7 +35,7 @@ class Validation(NamedTuple):
         examples = rows.examples(point, rows.total / rows.size)
         weight = np.ones(rows.size) if rows.sample_weight is None else rows.sample_weight
         extra, best = {"error.weight": weight[:, None]}, 1.0
-        if point.net.output in QUANTITIES:
+        if point.net.loss.is_quantity:
             variance = moments(rows.y, weight[:, None], "y_val").deviation ** 2
             extra["error.gain"] = 1 / np.where(variance > 0, variance * variance.size, np.inf)
             best = float(np.mean(variance > 0))
@@ -85,7 +57,7 @@ def hold_out(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Row numbers to train on and to validate on. Rows without weight are in neither.
 
-    But for three or more classes, which scikit-learn does not stratify, the split is its own.
+    The split is scikit-learn's own, except for three or more classes, which that does not stratify.
     """
     rows = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
     if output == "softmax":

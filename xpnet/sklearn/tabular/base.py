@@ -18,8 +18,8 @@ from ...data.scaling import learn_targets
 from ...devices import Device, resolve
 from ...errors import check_count
 from ...model.losses import Output
+from ..base import Estimator, has_validation
 from ..checks import host_values
-from ..stored import StoredEstimator
 from .display import by_name, column_table
 from .encoder import Encoder, Inputs
 from .fitting import fit_blend
@@ -50,7 +50,7 @@ class HostScore:
         return float(super().score(X, y, weight))  # type: ignore[misc]
 
 
-class BaseTabular(StoredEstimator, ABC):
+class BaseTabular(Estimator, ABC):
     """A fit that fails or is interrupted changes nothing."""
 
     _stored_parts = PARTS
@@ -124,12 +124,8 @@ class BaseTabular(StoredEstimator, ABC):
             Rows for the blend, the importances and the intervals. The networks then hold out none
             of `X`.
         """
-        before = dict(vars(self))
-        try:
+        with self._rollback():
             self._fit((X, y, sample_weight), (X_val, y_val, sample_weight_val))
-        except BaseException:
-            self.__dict__ = before
-            raise
         return self
 
     def to_onnx(self, path: str | os.PathLike[str]) -> None:
@@ -235,10 +231,8 @@ class BaseTabular(StoredEstimator, ABC):
         return [column.take(rows) for column in columns], y[rows], weight[rows]
 
     def _read_validation(self, X: Any, y: Any, weight: Any) -> Labelled | None:
-        if X is None and y is None and weight is None:
+        if not has_validation(X, y, weight):
             return None
-        if X is None or y is None:
-            raise ValueError("validation needs both X_val and y_val")
         columns, y, weight = self._counted_rows(*self._check_rows(X, y, weight, "_val"), "y_val")
         return Labelled(self._encoder.read(columns), y, weight)
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from ...data.examples import Examples
 from ...data.scaling import moments
+from ...data.splits import stratified
 from ...devices import to_host
 from ...model.types import Array
 from ...state.checkpoint import Checkpoint
 from ...training.loop import train
-from ..splits import stratified
 from .encoder import ReadRows
 from .members import Kind, Plan, Portions, Survey, start
 

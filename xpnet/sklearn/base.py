@@ -1,0 +1,52 @@
+"""What all four estimators share: their stored form, rollback, and the validation pair."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+from ..devices import Device
+from ..state.models import Stored
+
+
+class Estimator(Stored, BaseEstimator):
+    """An estimator that is saved and pickled as plain data and arrays."""
+
+    # These hold objects of scikit-learn's own classes, which change with its version.
+    _unsaved = ("_metadata_request", "_skl_callbacks", "_parent_callback_ctx")
+
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        """Reading the constructor's signature would take a twentieth of a short fit."""
+        return super()._get_param_names()
+
+    @contextlib.contextmanager
+    def _rollback(self) -> Iterator[None]:
+        """If the block fails or is interrupted, put back the attributes that it replaced."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _from_version_1(self, state: dict[str, Any]) -> dict[str, Any]:
+        from ..migrations.estimators import upgrade
+
+        return upgrade(self, state)
+
+    def _after_loading(self, device: str | Device) -> None:
+        self.device = device
+        self.get_params()  # raises if the file lacks one
+
+
+def has_validation(X_val: Any, y_val: Any, sample_weight_val: Any) -> bool:
+    """Whether `fit` was given rows to validate on. Half of a pair is refused."""
+    if X_val is None and y_val is None and sample_weight_val is None:
+        return False
+    if X_val is None or y_val is None:
+        raise ValueError("validation needs both X_val and y_val")
+    return True
