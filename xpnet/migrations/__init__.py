@@ -10,6 +10,10 @@ import importlib
 import importlib.machinery
 import sys
 from types import ModuleType
+from typing import Any
+
+from ..perceptron import Perceptron
+from ..state import models
 
 _STAND_INS = "xpnet.migrations.stand_ins"
 
@@ -45,5 +49,14 @@ class Finder:
             setattr(module, name, getattr(importlib.import_module(home), name))
 
 
+def _upgrade(model: Any, state: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(model, Perceptron):
+        return state
+    from .estimators import upgrade  # which imports scikit-learn
+
+    return upgrade(model, state)
+
+
 def install() -> None:
+    models.UPGRADES[1] = _upgrade
     sys.meta_path.append(Finder())

@@ -33,11 +33,6 @@ class Estimator(Stored, BaseEstimator):
             self.__dict__ = before
             raise
 
-    def _from_version_1(self, state: dict[str, Any]) -> dict[str, Any]:
-        from ..migrations.estimators import upgrade
-
-        return upgrade(self, state)
-
     def _after_loading(self, device: str | Device) -> None:
         self.device = device
         self.get_params()  # raises if the file lacks one

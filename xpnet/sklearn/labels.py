@@ -20,6 +20,8 @@ class Labels(NamedTuple):
     @classmethod
     def learn(cls, y: Any) -> "Labels":
         """The labels of a vector or of an indicator matrix. Quantities are refused."""
+        if type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biu":
+            return cls(np.unique(y))  # always classes, and asking scikit-learn slows a short fit
         return cls(unique_labels(y), y.ndim == 2)
 
     @property

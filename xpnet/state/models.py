@@ -3,7 +3,7 @@
 import datetime
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -15,6 +15,12 @@ from . import records
 from .checkpoint import Checkpoint
 from .packing import Packer, Part, Parts, Unpacker
 from .records import Record
+
+UPGRADES: dict[int, Callable[[Any, dict[str, Any]], dict[str, Any]]] = {}
+"""By an older version: from a model and its pickled state to today's attributes.
+
+`migrations` fills it in, so that no model imports what only old pickles need.
+"""
 
 
 class Stored:
@@ -82,8 +88,8 @@ class Stored:
         version = state.get("_state_version", 1)
         try:
             records.check_version(version)
-            if version == 1:
-                attributes = self._from_version_1(state)
+            if version < records.VERSION:
+                attributes = UPGRADES[version](self, state)
             else:
                 unpacker = Unpacker(self._all_parts(), state["arrays"], state["foreign"])
                 attributes = unpacker.unpack_fields(json.loads(state["attributes"]))
@@ -109,10 +115,6 @@ class Stored:
             return records.from_record(record).to(device or records.usable_device(where))
 
         return {"checkpoint": Part(Checkpoint, _checkpoint_fields, build), **cls._stored_parts}
-
-    def _from_version_1(self, state: dict[str, Any]) -> dict[str, Any]:
-        """Today's attributes, given those that xpnet 0.1.0 pickled."""
-        return state
 
     def _after_loading(self, device: str | Device) -> None:
         """Note that the checkpoints are on `device`."""

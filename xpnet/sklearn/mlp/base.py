@@ -24,7 +24,7 @@ from ...engines.sizes import ceil_div
 from ...model.activations import ACTIVATIONS
 from ...state.checkpoint import Checkpoint, architecture
 from ...state.packing import restore_random_state
-from ...training.small import is_small, is_tiny
+from ...training.small import is_tiny
 from ..base import Estimator, has_validation
 from ..checks import check_inputs, check_rows, explain, host_values
 from . import draws
@@ -129,6 +129,10 @@ class BaseMLP(Estimator, ABC):
         X_val, y_val, sample_weight_val : optional
             Rows to measure after each iteration. `early_stopping` watches them, and then holds
             out none of `X`.
+
+        Returns
+        -------
+        self
 
         Raises
         ------
@@ -304,16 +308,11 @@ class BaseMLP(Estimator, ABC):
         return rows._replace(visited=kept), part
 
     def _engine(self, point: Checkpoint, rows: Rows, stream: bool) -> str:
-        """A stream is never small, since nobody knows how many steps it will take."""
-        if stream or point.device.kind != "cpu":
+        """Streams and L-BFGS are never tiny: nobody knows how many steps they will take."""
+        if stream or self.solver == "lbfgs" or point.device.kind != "cpu":
             return "auto"
-        epoch_work = rows.size * point.n_parameters
-        if self.solver == "lbfgs":
-            small = is_small(self.max_iter * epoch_work)
-        else:
-            steps = point.steps + self.max_iter * ceil_div(rows.size, batch_size(self))
-            small = is_tiny(epoch_work, steps)
-        return "eager" if small else "auto"
+        steps = point.steps + self.max_iter * ceil_div(rows.size, batch_size(self))
+        return "eager" if is_tiny(rows.size * point.n_parameters, steps) else "auto"
 
     def _descent(
         self, problem: Problem, y: np.ndarray, rng: np.random.RandomState | None, stream: bool

@@ -28,6 +28,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     Parameters
     ----------
+    activation : str, default="relu"
+        One of scikit-learn's names, or any that `xpnet.layers.Activation` takes, such as "gelu".
     class_weight : dict or "balanced", optional
         A factor for the rows of each label, 1 for labels left out. "balanced" gives every class
         the same total weight.
@@ -45,6 +47,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     Examples
     --------
     >>> from sklearn.datasets import load_wine
+    >>> from xpnet.sklearn import MLPClassifier
     >>> X, y = load_wine(return_X_y=True)
     >>> MLPClassifier(max_iter=500, random_state=0).fit(X, y).score(X, y)
     1.0
@@ -94,7 +97,28 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     @available_if(BaseMLP._has_stochastic_solver)
     @_fit_context(prefer_skip_nested_validation=True)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
-        """Train for one epoch on these rows. The first call needs all `classes` that will occur."""
+        """Train for one epoch on these rows, going on from earlier calls and from `fit`.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : of shape (n_samples,), optional
+        classes : array, optional
+            All the labels that will ever occur. The first call needs them.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from xpnet.sklearn import MLPClassifier
+        >>> model = MLPClassifier(random_state=0)
+        >>> model = model.partial_fit([[0.0], [1.0]], ["no", "no"], classes=["no", "yes"])
+        >>> len(model.partial_fit([[5.0], [6.0]], ["yes", "yes"]).loss_curve_)
+        2
+        """
         known: Any = getattr(self, "classes_", None)
         classes = host_values(classes, "classes")
         if classes is None and known is None:
@@ -111,7 +135,17 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return self._fit((X, y, sample_weight), None)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the likeliest class of each row, or for a multilabel model a row of 0 and 1."""
+        """Return the likeliest class of each row.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            For a multilabel model, 0 and 1 of shape (n_samples, n_labels), sparse if `y` was.
+        """
         codes = self._infer(X, "predict")
         if not self._sparse_labels:
             return self._labels.decode(codes)
@@ -119,12 +153,30 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return sparse(to_host(codes))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return probabilities, with a column for each of `classes_`."""
+        """Return probabilities, with a column for each of `classes_`.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+        """
         outputs = self._infer(X, "forward")
         return self._labels.probabilities(outputs)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """Return the logarithm of `predict_proba`. It is finite even where that rounds to 0."""
+        """Return the logarithm of `predict_proba`. It is finite even where that rounds to 0.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes)
+        """
         found = self._infer(X, "forward", logits=True)
         z = to_host(found)
         if self.out_activation_ == "softmax":
@@ -133,13 +185,24 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             logs = log_expit(z)
         else:
             logs = log_expit(np.hstack([-z, z])) if len(self.classes_) == 2 else np.zeros_like(z)
-        # Near 1, exponentiating gives back `predict_proba` only if its rounding is kept.
+        # Above a half, take the logarithm of `predict_proba` itself, so the two round alike.
         probabilities = to_host(self.predict_proba(X))
         np.log(probabilities, out=logs, where=probabilities > 0.5)
         return device_of(found).asarray(logs)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the share of the rows, by their weight, whose labels are all predicted rightly."""
+        """Return the share of the rows, by their weight, whose labels are all predicted rightly.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
         return self._score(accuracy_score, X, y, sample_weight)
 
     def __sklearn_tags__(self) -> Any:
@@ -185,6 +248,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     Parameters
     ----------
+    activation : str, default="relu"
+        One of scikit-learn's names, or any that `xpnet.layers.Activation` takes, such as "gelu".
     dropout : float, default=0.0
         The chance that a hidden neuron is silenced for a training row.
     standardize : bool, default=True
@@ -199,6 +264,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from xpnet.sklearn import MLPRegressor
     >>> X = np.random.default_rng(0).normal(size=(200, 4))
     >>> y = 300_000 + 20_000 * X[:, 0]
     >>> MLPRegressor(random_state=0).fit(X, y).score(X, y) > 0.95
@@ -246,15 +313,46 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     @available_if(BaseMLP._has_stochastic_solver)
     @_fit_context(prefer_skip_nested_validation=True)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train for one epoch on these rows."""
+        """Train for one epoch on these rows, going on from earlier calls and from `fit`.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
         return self._fit((X, y, sample_weight), None)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return a value for each row, or a column of them for each target."""
+        """Return the predicted amounts, in the units of `y`.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        array of shape (n_samples,), or (n_samples, n_outputs) for several targets
+        """
         return self._infer(X, "predict")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the predictions' R², averaged over the targets."""
+        """Return the predictions' R², averaged over the targets.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        y : of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : of shape (n_samples,), optional
+
+        Returns
+        -------
+        float
+        """
         return self._score(r2_score, X, y, sample_weight)
 
     def _start_targets(self, y: Any, fresh: bool, stream: bool) -> None:

@@ -12,13 +12,12 @@ from ...state import onnx
 from ...state.onnx import OnnxTracer
 from ..export import notes, probabilities
 from ..labels import Labels
-from .base import BaseMLP
 
 OLDEST_OPSET = 12
 """The first that has every operator of an MLP."""
 
 
-def write_mlp(model: BaseMLP, path: str | os.PathLike[str]) -> None:
+def write_mlp(model: Any, path: str | os.PathLike[str]) -> None:
     check_is_fitted(model)
     xp = OnnxTracer()
     onnx.write(xp, _outputs(xp, model, "X"), path, notes(model))

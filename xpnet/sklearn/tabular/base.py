@@ -45,6 +45,10 @@ class HostScore:
         ----------
         X, y, sample_weight
             As for `fit`.
+
+        Returns
+        -------
+        float
         """
         y, weight = host_values(y, "y"), host_values(sample_weight, "sample_weight")
         return float(super().score(X, y, weight))  # type: ignore[misc]
@@ -123,6 +127,10 @@ class BaseTabular(Estimator, ABC):
         X_val, y_val, sample_weight_val : optional
             Rows for the blend, the importances and the intervals. The networks then hold out none
             of `X`.
+
+        Returns
+        -------
+        self
         """
         with self._rollback():
             self._fit((X, y, sample_weight), (X_val, y_val, sample_weight_val))

@@ -53,6 +53,17 @@ class TabularClassifier(HostScore, ClassifierMixin, BaseTabular):
         The share of the prediction that each (kind of network, epochs trained) has.
     n_members_, epochs_ : int
         The values that were used.
+
+    Examples
+    --------
+    >>> from xpnet.sklearn import TabularClassifier
+    >>> rows = [{"city": city, "price": f"${n}"} for city in ("Oslo", "Rome") for n in range(50)]
+    >>> labels = ["north"] * 50 + ["south"] * 50
+    >>> model = TabularClassifier(random_state=0).fit(rows, labels)
+    >>> model.feature_kinds_
+    ['category', 'number']
+    >>> model.predict({"city": "Rome", "price": "$7"}).tolist()
+    ['south']
     """
 
     _parameter_constraints: ClassVar[dict] = {
@@ -87,6 +98,10 @@ class TabularClassifier(HostScore, ClassifierMixin, BaseTabular):
         Parameters
         ----------
         X : table with training's columns, or one row as a dict
+
+        Returns
+        -------
+        array of shape (rows,), or (rows, labels)
         """
         blocks = self._outputs(X)
         if self._labels.multilabel:
@@ -100,6 +115,10 @@ class TabularClassifier(HostScore, ClassifierMixin, BaseTabular):
         Parameters
         ----------
         X : table with training's columns, or one row as a dict
+
+        Returns
+        -------
+        array of shape (rows, classes)
         """
         return np.concatenate([self._probabilities(block) for block in self._outputs(X)])
 
@@ -109,6 +128,10 @@ class TabularClassifier(HostScore, ClassifierMixin, BaseTabular):
         Parameters
         ----------
         X : table with training's columns, or one row as a dict
+
+        Returns
+        -------
+        array of shape (rows, classes)
         """
         return np.log(self.predict_proba(X))
 
@@ -159,6 +182,8 @@ class TabularRegressor(HostScore, RegressorMixin, BaseTabular):
         negative, and the `quantile`.
     quantile : float, optional
         Between 0 and 1. Only `loss="quantile"` reads it, and needs it.
+    n_members, hidden_layer_sizes, epochs, device, random_state, progress
+        As for `TabularClassifier`.
 
     Attributes
     ----------
@@ -169,6 +194,7 @@ class TabularRegressor(HostScore, RegressorMixin, BaseTabular):
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
+    >>> from xpnet.sklearn import TabularRegressor
     >>> X, y = load_diabetes(return_X_y=True)
     >>> model = TabularRegressor(random_state=0).fit(X, y)
     >>> model.predict_interval(X[:5], coverage=0.9).shape
@@ -210,6 +236,10 @@ class TabularRegressor(HostScore, RegressorMixin, BaseTabular):
         Parameters
         ----------
         X : table with training's columns, or one row as a dict
+
+        Returns
+        -------
+        array of shape (rows,), or (rows, targets)
         """
         values = self._bounded(np.concatenate(list(self._outputs(X))))
         return values[:, 0] if values.shape[1] == 1 else values
