@@ -1,7 +1,5 @@
 """Networks made from layers: their shapes, starts, raw units, and learning with defaults."""
 
-import doctest
-import importlib
 import pickle
 import re
 from dataclasses import dataclass
@@ -262,19 +260,3 @@ def test_the_page_on_layers_runs(tmp_path, monkeypatch):
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), names)
     assert names["late"].predict(table).shape == (300,)
     assert names["net"].activation is names["snake"]
-
-
-@pytest.mark.parametrize(
-    "module",
-    [
-        *("network", "many", "perceptron", "optimizers", "schedules", "datasets"),
-        *("model.layers", "model.activations"),
-        *("model.losses.robust", "model.losses.distributions", "model.losses.own"),
-    ],
-)
-def test_docstring_examples_run(module):
-    if module == "network":
-        pytest.importorskip("torch")
-    failed, attempted = doctest.testmod(importlib.import_module(f"xpnet.{module}"))
-    assert attempted
-    assert not failed

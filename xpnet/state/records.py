@@ -55,8 +55,8 @@ def from_record(record: Record, custom: Mapping[str, Any] | None = None) -> Chec
         if settings["output"] is None:
             raise TypeError("the output is missing")
         net = stacked(**settings) if "layers" in settings else architecture(**settings)
-        point = Checkpoint(net, device=CPU, state={}, **fields)
-        _check_description(point)
+        checkpoint = Checkpoint(net, device=CPU, state={}, **fields)
+        _check_description(checkpoint)
     except (TypeError, AttributeError, KeyError) as error:
         raise ValueError(f"its description is not valid ({error})") from error
 
@@ -70,10 +70,13 @@ def from_record(record: Record, custom: Mapping[str, Any] | None = None) -> Chec
                 raise ValueError(f"its array {name}.scale is not positive")
     if "y_scaler" in scalers and not net.target_scaling:
         raise ValueError("it has a scaling of the targets, which this network cannot use")
-    state = {name: _take(left, name, shape, point.dtype) for name, shape in _shapes(point).items()}
+    state = {
+        name: _take(left, name, shape, checkpoint.dtype)
+        for name, shape in _shapes(checkpoint).items()
+    }
     if left:
         raise ValueError(f"it has an array that the network does not need, {min(left)[:40]!r}")
-    return dataclasses.replace(point, state=state, **scalers)
+    return dataclasses.replace(checkpoint, state=state, **scalers)
 
 
 def check_version(version: int) -> None:
@@ -97,19 +100,22 @@ def _from_version_1(record: Record) -> dict[str, Any]:
     return {**record.description, "net": net, "blank_head": False, "frozen": 0}
 
 
-def _check_description(point: Checkpoint) -> None:
+def _check_description(checkpoint: Checkpoint) -> None:
     """Layers, losses, optimisers and schedules check themselves; this is the rest."""
-    check_choice("dtype", point.dtype, DTYPES)
-    check_flag("blank", point.blank)
-    check_flag("blank_head", point.blank_head)
-    if check_count("frozen", point.frozen, least=0) >= len(point.net.learners):
+    check_choice("dtype", checkpoint.dtype, DTYPES)
+    check_flag("blank", checkpoint.blank)
+    check_flag("blank_head", checkpoint.blank_head)
+    if check_count("frozen", checkpoint.frozen, least=0) >= len(checkpoint.net.learners):
         raise ValueError("frozen must be below the number of layers")
     for name, bits in {"seed": 32, "epochs": 53, "schedule_epochs": 53, "steps": 53}.items():
-        if check_count(name, getattr(point, name), least=0) >> bits:
+        if check_count(name, getattr(checkpoint, name), least=0) >> bits:
             raise ValueError(f"{name} must be below 2**{bits}")
-    if not isinstance(point.optimizer, Optimizer | None):
+    if not isinstance(checkpoint.optimizer, Optimizer | None):
         raise TypeError("the optimizer is not one")
-    ends = (point.x_columns, point.net.sizes[0]), (point.y_columns, point.net.targets)
+    ends = (
+        (checkpoint.x_columns, checkpoint.net.sizes[0]),
+        (checkpoint.y_columns, checkpoint.net.targets),
+    )
     for columns, width in ends:
         if columns is not None and not (
             isinstance(columns, tuple) and len(columns) == width and {*map(type, columns)} == {str}
@@ -117,10 +123,13 @@ def _check_description(point: Checkpoint) -> None:
             raise TypeError(f"there are not {width} column names")
 
 
-def _shapes(point: Checkpoint) -> dict[str, tuple[int, int]]:
+def _shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, int]]:
     """The state's arrays, in their order."""
-    prefixes = ["", *(f"{slot}." for slot in (point.optimizer.slots if point.optimizer else ()))]
-    named = point.net.parameters.items()
+    prefixes = [
+        "",
+        *(f"{slot}." for slot in (checkpoint.optimizer.slots if checkpoint.optimizer else ())),
+    ]
+    named = checkpoint.net.parameters.items()
     return {prefix + name: parameter.shape for prefix in prefixes for name, parameter in named}
 
 

@@ -105,40 +105,46 @@ class Trainer:
 
     def sweeps(self) -> tuple[Sweep, ...]:
         """What each epoch runs: training, then validation, then whatever the rule watches."""
-        point, optimizer = self.checkpoint, self.optimizer
-        step = self._given_step or Train(point.net, optimizer.rule, optimizer.slots, point.frozen)
+        checkpoint, optimizer = self.checkpoint, self.optimizer
+        step = self._given_step or Train(
+            checkpoint.net, optimizer.rule, optimizer.slots, checkpoint.frozen
+        )
         sweeps = [Sweep(step, self.options.batch_size, self.order.visit(self))]
         if self.validation is not None:
-            sweeps.append(Sweep(Score(point.net), None, _visit(self.validation, False)))
+            sweeps.append(Sweep(Score(checkpoint.net), None, _visit(self.validation, False)))
         return *sweeps, *(sweep for sweep, _ in self.rule.watches)
 
     def engine(self, networks: int = 1) -> Engine:
         """The engine for this job, which depends neither on timing nor on what is cached."""
         if self._given_engine is not None:
             return self._given_engine
-        point, epochs = self.checkpoint, self.options.epochs * networks
-        steps = point.steps + epochs * self._steps
+        checkpoint, epochs = self.checkpoint, self.options.epochs * networks
+        steps = checkpoint.steps + epochs * self._steps
         scored = epochs * self.validation.rows if self.validation else 0
-        work = (steps * self._batch_size + scored) * point.n_parameters
+        work = (steps * self._batch_size + scored) * checkpoint.n_parameters
         small = is_small(work, steps)
-        return engines.select(self.options.engine, point.device, small, self.options.tf32)
+        return engines.select(self.options.engine, checkpoint.device, small, self.options.tf32)
 
     def job(self) -> Job:
         """The next span of epochs."""
-        point, epochs = self.checkpoint, self.span
+        checkpoint, epochs = self.checkpoint, self.span
         feeds = [self.order.feed(self, epochs, self._constants)]
         if self.validation is not None:
             feeds.append(self.validation.feed(self._constants))
         scalars = {
-            "seed": point.seed,
-            "epoch": point.epochs,
-            "step": point.steps,
+            "seed": checkpoint.seed,
+            "epoch": checkpoint.epochs,
+            "step": checkpoint.steps,
             "grid_bits": grid_bits(self.examples.rows),
-            **self.optimizer.scalars(range(point.schedule_epochs, point.schedule_epochs + epochs)),
+            **self.optimizer.scalars(
+                range(checkpoint.schedule_epochs, checkpoint.schedule_epochs + epochs)
+            ),
             **{name: value for name in ("dropout", "l2") if (value := getattr(self.options, name))},
             **self._given_scalars,
         }
-        return Job(point.state, (*feeds, *(feed for _, feed in self.rule.watches)), scalars, epochs)
+        return Job(
+            checkpoint.state, (*feeds, *(feed for _, feed in self.rule.watches)), scalars, epochs
+        )
 
     def accept(self, outcome: Outcome) -> None:
         """Take in what the engine made of `job`."""
@@ -150,13 +156,13 @@ class Trainer:
             self.every_epoch = True
             self.stopped = history.diverged = epochs == 1
             return
-        point = self.checkpoint
+        checkpoint = self.checkpoint
         self.checkpoint = replace(
-            point,
+            checkpoint,
             state=outcome.state,
-            epochs=point.epochs + epochs,
-            schedule_epochs=point.schedule_epochs + epochs,
-            steps=point.steps + epochs * self._steps,
+            epochs=checkpoint.epochs + epochs,
+            schedule_epochs=checkpoint.schedule_epochs + epochs,
+            steps=checkpoint.steps + epochs * self._steps,
         )
         history.train_loss += (outcome.totals[:, 0] / self.examples.rows).tolist()
         history.epoch_seconds += [outcome.seconds / epochs] * epochs

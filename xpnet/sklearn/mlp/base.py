@@ -207,10 +207,10 @@ class BaseMLP(Estimator, ABC):
         self._start_targets(y, fresh, stream)
         sizes = (X.shape[1], *self._hidden_sizes(), self.n_outputs_)
         rng = check_random_state(self.random_state) if fresh else None
-        point = self._start(X, sizes, rng)
+        checkpoint = self._start(X, sizes, rng)
 
-        rows = Rows(place_inputs(X, point.device), self._encode(y, "y"), weight)
-        held = self._read_validation(point.device, *validation) if validation else None
+        rows = Rows(place_inputs(X, checkpoint.device), self._encode(y, "y"), weight)
+        held = self._read_validation(checkpoint.device, *validation) if validation else None
         rows = self._weigh(rows, learn=True, stream=stream)
         if not rows.total:
             if stream and not fresh:
@@ -219,28 +219,28 @@ class BaseMLP(Estimator, ABC):
         if held is not None:
             held = self._weigh(held, learn=False)
         elif self.early_stopping and not stream and self.solver != "lbfgs":
-            rows, held = self._split(rows, point, rng)
+            rows, held = self._split(rows, checkpoint, rng)
         if self._weights.edited:
             self._tally = self._tally._replace(settled=True, edited=True)
-        self._tally, rows, point = count_in(self, self._tally, rows, point, fresh, stream)
+        self._tally, rows, checkpoint = count_in(self, self._tally, rows, checkpoint, fresh, stream)
         if not rows.total:
             return None
 
         mean_weight = self._tally.mean_weight
-        alpha, tol = scaled_settings(self, point)
+        alpha, tol = scaled_settings(self, checkpoint)
         new_rows = rows.size
-        if stream and point.y_scaler and self._replay:
-            self._replay, rows = self._replay.mix(rows, point.seed)
+        if stream and checkpoint.y_scaler and self._replay:
+            self._replay, rows = self._replay.mix(rows, checkpoint.seed)
         problem = Problem(
-            point,
-            rows.examples(point, mean_weight),
-            held and Validation.of(held, point),
+            checkpoint,
+            rows.examples(checkpoint, mean_weight),
+            held and Validation.of(held, checkpoint),
             l2=alpha / mean_weight,
             tol=tol,
             new_rows=new_rows,
             stretch=self._tally.units.stretch,
             iterations=1 if stream else self.max_iter,
-            engine=self._engine(point, rows, stream),
+            engine=self._engine(checkpoint, rows, stream),
         )
         if self.solver != "lbfgs":
             return self._descent(problem, rows.y, rng, stream)
@@ -281,18 +281,18 @@ class BaseMLP(Estimator, ABC):
             net = architecture(sizes, self._activation, OUTPUTS[self.out_activation_])
             dtype = "float32" if is_narrow(X) and not needs_float64 else "float64"
             return draws.initial(net, dtype, device, rng)
-        point = self._current_checkpoint()
-        if point.net.sizes != sizes:
+        checkpoint = self._current_checkpoint()
+        if checkpoint.net.sizes != sizes:
             raise ValueError(
-                f"The weights have layer sizes {point.net.sizes}, but the data and "
+                f"The weights have layer sizes {checkpoint.net.sizes}, but the data and "
                 f"hidden_layer_sizes need {sizes}. Fit anew, with warm_start=False."
             )
-        if needs_float64 and point.dtype != "float64":
-            point = restart(replace(point, dtype="float64"), point.host_layers())
-        return point if point.device == device else point.to(device)
+        if needs_float64 and checkpoint.dtype != "float64":
+            checkpoint = restart(replace(checkpoint, dtype="float64"), checkpoint.host_layers())
+        return checkpoint if checkpoint.device == device else checkpoint.to(device)
 
     def _split(
-        self, rows: Rows, point: Checkpoint, rng: np.random.RandomState | None
+        self, rows: Rows, checkpoint: Checkpoint, rng: np.random.RandomState | None
     ) -> tuple[Rows, Rows]:
         """Hold rows out. A warm start repeats the draw, so as not to validate on learnt rows."""
         if self._split_state is None:
@@ -300,19 +300,23 @@ class BaseMLP(Estimator, ABC):
             self._split_state = rng.get_state(legacy=False)
         else:
             rng = restore_random_state(self._split_state)
-        kept, held = hold_out(point.net.output, rows.y, rows.weight, self.validation_fraction, rng)
+        kept, held = hold_out(
+            checkpoint.net.output, rows.y, rows.weight, self.validation_fraction, rng
+        )
         part = rows.take(held)
         if self.standardize:  # a single far value would drown the rest of the validation loss
-            strays = survey(part.x, part.y, part.shares(), point.net.output, adam=True).left_out
+            strays = survey(
+                part.x, part.y, part.shares(), checkpoint.net.output, adam=True
+            ).left_out
             part = part.without(strays).copy_to_host() if len(strays) else part
         return rows._replace(visited=kept), part
 
-    def _engine(self, point: Checkpoint, rows: Rows, stream: bool) -> str:
+    def _engine(self, checkpoint: Checkpoint, rows: Rows, stream: bool) -> str:
         """Streams and L-BFGS are never tiny: nobody knows how many steps they will take."""
-        if stream or self.solver == "lbfgs" or point.device.kind != "cpu":
+        if stream or self.solver == "lbfgs" or checkpoint.device.kind != "cpu":
             return "auto"
-        steps = point.steps + self.max_iter * ceil_div(rows.size, batch_size(self))
-        return "eager" if is_tiny(rows.size * point.n_parameters, steps) else "auto"
+        steps = checkpoint.steps + self.max_iter * ceil_div(rows.size, batch_size(self))
+        return "eager" if is_tiny(rows.size * checkpoint.n_parameters, steps) else "auto"
 
     def _descent(
         self, problem: Problem, y: np.ndarray, rng: np.random.RandomState | None, stream: bool
@@ -372,8 +376,8 @@ class BaseMLP(Estimator, ABC):
         if not self._weights.exist:
             check_is_fitted(self)
         X, weights = check_inputs(self, X), self._weights
-        point = self._current_checkpoint()
-        engine = weights.engine if is_tiny(X.shape[0] * point.n_parameters) else "auto"
+        checkpoint = self._current_checkpoint()
+        engine = weights.engine if is_tiny(X.shape[0] * checkpoint.n_parameters) else "auto"
         predictor = weights.predictor("sparse" if issparse(X) else engine, logits)
         try:
             result = getattr(predictor, method)(X)
@@ -381,13 +385,13 @@ class BaseMLP(Estimator, ABC):
             explain(self, X)
             raise
         if type(result) is np.ndarray and result.dtype.kind == "f":
-            return result.astype(_result_type(point, X), copy=False)
+            return result.astype(_result_type(checkpoint, X), copy=False)
         return result
 
 
-def _result_type(point: Checkpoint, X: Any) -> type:
+def _result_type(checkpoint: Checkpoint, X: Any) -> type:
     """The dtype of inputs times weights, or float64 if float32 would blur a target far from 0."""
-    if point.dtype == "float64" or not np.can_cast(X.dtype, np.float32):
+    if checkpoint.dtype == "float64" or not np.can_cast(X.dtype, np.float32):
         return np.float64
-    y = point.y_scaler
+    y = checkpoint.y_scaler
     return np.float64 if y and (np.abs(y.centre) > FAR_TARGET * y.scale).any() else np.float32

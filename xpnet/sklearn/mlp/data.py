@@ -70,11 +70,11 @@ class Rows(NamedTuple):
         """A copy of the rows that count."""
         return self.take(np.arange(self.size) if self.visited is None else self.visited)
 
-    def examples(self, point: Checkpoint, mean_weight: float) -> Examples:
+    def examples(self, checkpoint: Checkpoint, mean_weight: float) -> Examples:
         """The rows as an engine reads them, with their weights relative to `mean_weight`."""
-        x, weight, device, dtype = self.x, self.weight, point.device, point.dtype
+        x, weight, device, dtype = self.x, self.weight, checkpoint.device, checkpoint.dtype
         if issparse(x):
-            x = SparseRows.scaled(x, dtype, *(point.x_scaler or (None, None)))
+            x = SparseRows.scaled(x, dtype, *(checkpoint.x_scaler or (None, None)))
         else:
             x = device.asarray(x)
         if weight is None and mean_weight != 1:

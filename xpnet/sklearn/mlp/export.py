@@ -52,8 +52,8 @@ def convert(scope: Any, operator: Any, container: Any) -> None:
 
 def _outputs(xp: OnnxTracer, model: Any, name: str, dtype: Any = np.float64) -> Traced:
     """`predict_proba` or `predict` of a new input, with any edits to `coefs_`."""
-    point = model._current_checkpoint()
-    outputs = onnx.checked_forward(xp, point, xp.input(name, point.net.sizes[0], dtype))
+    checkpoint = model._current_checkpoint()
+    outputs = onnx.checked_forward(xp, checkpoint, xp.input(name, checkpoint.net.sizes[0], dtype))
     return probabilities(xp, model._labels, outputs) if is_classifier(model) else outputs
 
 

@@ -18,19 +18,21 @@ class Lbfgs:
     """Minimises with the parameters of `model`, an estimator, which it does not change."""
 
     def __init__(self, model: Any, problem: Problem) -> None:
-        self.model, self.problem, point = model, problem, problem.start
-        self.start = replace(point, state=point.parameters, optimizer=None, steps=0)
+        self.model, self.problem, checkpoint = model, problem, problem.start
+        self.start = replace(checkpoint, state=checkpoint.parameters, optimizer=None, steps=0)
         self.solution = Solution(self.start)
-        self._engine = engines.select("eager" if problem.sparse else problem.engine, point.device)
+        self._engine = engines.select(
+            "eager" if problem.sparse else problem.engine, checkpoint.device
+        )
         order = None if problem.examples.order is None else Visit(shuffled=False)
-        self._sweeps = (Sweep(Differentiate(point.net), None, order),)
-        self._constants = point.scaling()
+        self._sweeps = (Sweep(Differentiate(checkpoint.net), None, order),)
+        self._constants = checkpoint.scaling()
         self._feeds = (problem.examples.feed(self._constants),)
         self._zeros = self.start.zeros(["d"])
         self._parts: list[tuple[str, tuple[int, int], slice]] = []
         """Each parameter's name, its shape, and where it lies in SciPy's one vector."""
         end = 0
-        for name, parameter in point.net.parameters.items():
+        for name, parameter in checkpoint.net.parameters.items():
             start, end = end, end + math.prod(parameter.shape)
             self._parts.append((name, parameter.shape, slice(start, end)))
 
@@ -65,14 +67,14 @@ class Lbfgs:
         unit = problem.report(problem.unit)
         if not np.isfinite(intermediate_result.fun):
             raise divergence(self.start, "non-finite")
-        point = replace(self.start, state=self._unpack(intermediate_result.x.copy()))
+        checkpoint = replace(self.start, state=self._unpack(intermediate_result.x.copy()))
         if validation := problem.validation:
             feeds = validation.examples.feed(self._constants), validation.feed
-            sweeps = Sweep(Score(point.net)), validation.sweep
-            ((loss, errors),) = self._engine.run(sweeps, [Job(point.state, feeds)])[0].totals
+            sweeps = Sweep(Score(checkpoint.net)), validation.sweep
+            ((loss, errors),) = self._engine.run(sweeps, [Job(checkpoint.state, feeds)])[0].totals
             solution.validation_losses.append(unit * float(loss) / feeds[0].rows)
             solution.validation_scores.append(validation.score(errors))
-        solution.checkpoint = point
+        solution.checkpoint = checkpoint
         solution.add_loss(unit * float(intermediate_result.fun), self.model.verbose)
 
     def _pack(self, state: Any, prefix: str) -> np.ndarray:

@@ -42,30 +42,32 @@ class Problem(NamedTuple):
         """A factor on each output's loss: scikit-learn averages squared errors, and sums others."""
         return 1 / self.start.net.sizes[-1] if self.start.net.output == "linear" else 1.0
 
-    def constants(self, point: Checkpoint) -> dict[str, Array]:
+    def constants(self, checkpoint: Checkpoint) -> dict[str, Array]:
         """The one-row arrays that go with the data: the scaling, and `unit` for each output."""
         if self.unit == 1:
-            return point.scaling()
-        unit = np.full((1, point.net.sizes[-1]), self.unit)
-        return point.scaling() | {"unit": point.device.asarray(unit)}
+            return checkpoint.scaling()
+        unit = np.full((1, checkpoint.net.sizes[-1]), self.unit)
+        return checkpoint.scaling() | {"unit": checkpoint.device.asarray(unit)}
 
     def report(self, loss: float) -> float:
         """A loss as users see it: for a target of deviation 1, however far it was stretched."""
         return loss / self.stretch**2
 
-    def loss(self, point: Checkpoint, examples: Examples) -> float:
+    def loss(self, checkpoint: Checkpoint, examples: Examples) -> float:
         """The loss as training sees it, less the penalty."""
-        return self.unit * prediction.loss(point, examples, raw=False)
+        return self.unit * prediction.loss(checkpoint, examples, raw=False)
 
     def has_exploded(self, examples: Examples, loss: float) -> bool:
         """Whether `loss`, though finite, is vastly above that of the start and of predicting 0."""
         if loss < EXPLOSION:
             return False
-        point, zero_loss = self.start, 0.0
-        if point.net.loss.is_quantity and point.y_scaler is None:
+        checkpoint, zero_loss = self.start, 0.0
+        if checkpoint.net.loss.is_quantity and checkpoint.y_scaler is None:
             zero_loss = float(np.square(to_host(examples.y), dtype=np.float64).mean())
-        squares = sum(np.square(W, dtype=np.float64).sum() for W, _ in point.host_layers())
-        return loss > EXPLOSION * max(zero_loss, self.loss(point, examples), self.l2 * squares, 1)
+        squares = sum(np.square(W, dtype=np.float64).sum() for W, _ in checkpoint.host_layers())
+        return loss > EXPLOSION * max(
+            zero_loss, self.loss(checkpoint, examples), self.l2 * squares, 1
+        )
 
 
 @dataclass
@@ -85,13 +87,13 @@ class Solution:
             print(f"Iteration {len(self.losses)}, loss = {loss:.8f}")
 
 
-def divergence(point: Checkpoint, what: str, cure: str | None = None) -> DivergenceError:
+def divergence(checkpoint: Checkpoint, what: str, cure: str | None = None) -> DivergenceError:
     """`what` became of the weights. Programs written for scikit-learn look for its words."""
     message = (
         f"Solver produced {what} parameter weights. The input data may contain large values and "
         "need to be preprocessed."
     )
     cures = [cure] if cure else []
-    if point.x_scaler is None:
+    if checkpoint.x_scaler is None:
         cures.append("fit anew with standardize=True")
     return DivergenceError(f"{message} Try to {', or '.join(cures)}." if cures else message)

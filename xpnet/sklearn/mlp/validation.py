@@ -29,19 +29,19 @@ class Validation(NamedTuple):
     """The score if there is no error: 1, or less since a constant target's R² counts as zero."""
 
     @classmethod
-    def of(cls, rows: Rows, point: Checkpoint) -> "Validation":
+    def of(cls, rows: Rows, checkpoint: Checkpoint) -> "Validation":
         if not rows.total:
             raise ValueError("class_weight leaves the validation rows without any weight")
-        examples = rows.examples(point, rows.total / rows.size)
+        examples = rows.examples(checkpoint, rows.total / rows.size)
         weight = np.ones(rows.size) if rows.sample_weight is None else rows.sample_weight
         extra, best = {"error.weight": weight[:, None]}, 1.0
-        if point.net.loss.is_quantity:
+        if checkpoint.net.loss.is_quantity:
             variance = moments(rows.y, weight[:, None], "y_val").deviation ** 2
             extra["error.gain"] = 1 / np.where(variance > 0, variance * variance.size, np.inf)
             best = float(np.mean(variance > 0))
-        extra = {name: point.device.asarray(array) for name, array in extra.items()}
-        feed = examples._replace(weight=None).feed(point.scaling() | extra)
-        return cls(examples, Sweep(Errors(point.net)), feed, float(weight.sum()), best)
+        extra = {name: checkpoint.device.asarray(array) for name, array in extra.items()}
+        feed = examples._replace(weight=None).feed(checkpoint.scaling() | extra)
+        return cls(examples, Sweep(Errors(checkpoint.net)), feed, float(weight.sum()), best)
 
     def score(self, total: float) -> float:
         """Accuracy or R², from the total of `sweep`."""

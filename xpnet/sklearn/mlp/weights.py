@@ -63,29 +63,33 @@ class Weights:
         """The checkpoint, with all edits to the lists and to these settings."""
         if self._shown and self._has_changed():
             self._take_edits(activation, output)
-        point = self.checkpoint
-        assert point is not None
-        if (point.net.activation, point.net.output) != (activation, output):
-            point = replace(point, net=architecture(point.net.sizes, activation, output))
+        checkpoint = self.checkpoint
+        assert checkpoint is not None
+        if (checkpoint.net.activation, checkpoint.net.output) != (activation, output):
+            checkpoint = replace(
+                checkpoint, net=architecture(checkpoint.net.sizes, activation, output)
+            )
         if device != self.device:
-            point = point.to(resolve(device))
-        if point is not self.checkpoint:
-            self.checkpoint, self._predictors, self.device = point, {}, device
-        return point
+            checkpoint = checkpoint.to(resolve(device))
+        if checkpoint is not self.checkpoint:
+            self.checkpoint, self._predictors, self.device = checkpoint, {}, device
+        return checkpoint
 
     def predictor(self, engine: str, logits: bool = False) -> Predictor:
         """A predictor for the last `current` checkpoint. `engine` may also be "sparse".
 
         With `logits` it stops short of a classifier's sigmoid or softmax.
         """
-        point, predictors, key = self.checkpoint, self._predictors, (engine, logits)
-        assert point is not None
+        checkpoint, predictors, key = self.checkpoint, self._predictors, (engine, logits)
+        assert checkpoint is not None
         if key not in predictors:
             if logits:
-                net = architecture(point.net.sizes, point.net.activation, "linear")
-                point = replace(point, net=net)
+                net = architecture(checkpoint.net.sizes, checkpoint.net.activation, "linear")
+                checkpoint = replace(checkpoint, net=net)
             sparse = engine == "sparse"
-            predictors[key] = SparsePredictor(point) if sparse else Predictor(point, engine)
+            predictors[key] = (
+                SparsePredictor(checkpoint) if sparse else Predictor(checkpoint, engine)
+            )
         return predictors[key]
 
     def _has_changed(self) -> bool:
@@ -101,43 +105,45 @@ class Weights:
             raise ValueError(f"coefs_ has {len(coefs)} layers, but intercepts_ {len(intercepts)}")
         layers = read_layers(list(zip(coefs, intercepts, strict=True)))
         net = architecture([len(layers[0][0]), *(b.size for _, b in layers)], activation, output)
-        if (point := self.checkpoint) is None:
-            point = create(net, layers[0][0].dtype, CPU, 0, layers)
-        elif (net.sizes[0], net.sizes[-1]) != (ends := (point.net.sizes[0], point.net.sizes[-1])):
+        if (checkpoint := self.checkpoint) is None:
+            checkpoint = create(net, layers[0][0].dtype, CPU, 0, layers)
+        elif (net.sizes[0], net.sizes[-1]) != (
+            ends := (checkpoint.net.sizes[0], checkpoint.net.sizes[-1])
+        ):
             raise ValueError(f"coefs_ must have {ends[0]} inputs and {ends[1]} outputs")
-        elif net.sizes != point.net.sizes:
-            point = restart(replace(point, net=net), from_raw(point, layers))
+        elif net.sizes != checkpoint.net.sizes:
+            checkpoint = restart(replace(checkpoint, net=net), from_raw(checkpoint, layers))
         else:
             kept = zip(self._agreed["coefs_"], self._agreed["intercepts_"], strict=True)
-            precise, scaled = point.host_layers(), list(from_raw(point, layers))
+            precise, scaled = checkpoint.host_layers(), list(from_raw(checkpoint, layers))
             for depth, ((W, b), (old_W, old_b)) in enumerate(zip(layers, kept, strict=True)):
                 if np.array_equal(W, old_W) and np.array_equal(b[0], old_b):
                     scaled[depth] = precise[depth]
-            point = with_layers(point, scaled)
-        self.checkpoint, self._predictors, self.edited = point, {}, True
+            checkpoint = with_layers(checkpoint, scaled)
+        self.checkpoint, self._predictors, self.edited = checkpoint, {}, True
         self._agreed = _as_lists([(W.copy(), b.copy()) for W, b in layers])
 
 
-def to_raw(point: Checkpoint) -> HostLayers:
+def to_raw(checkpoint: Checkpoint) -> HostLayers:
     """The layers with the scaling folded in."""
-    return raw_weights(point.host_layers(), point.x_scaler, point.logit_scaler)
+    return raw_weights(checkpoint.host_layers(), checkpoint.x_scaler, checkpoint.logit_scaler)
 
 
-def from_raw(point: Checkpoint, layers: HostLayers) -> HostLayers:
+def from_raw(checkpoint: Checkpoint, layers: HostLayers) -> HostLayers:
     """The inverse of `to_raw`, for any layers."""
-    return scaled_weights(layers, point.x_scaler, point.logit_scaler)
+    return scaled_weights(layers, checkpoint.x_scaler, checkpoint.logit_scaler)
 
 
-def with_layers(point: Checkpoint, layers: HostLayers) -> Checkpoint:
-    """`point` with other scaled layers, from which its optimiser goes on."""
-    arrays = (np.array(array, point.dtype, order="C") for array in flatten(layers))
-    state = dict(zip(point.net.names, map(point.device.asarray, arrays), strict=True))
-    return replace(point, state={**point.state, **state})
+def with_layers(checkpoint: Checkpoint, layers: HostLayers) -> Checkpoint:
+    """`checkpoint` with other scaled layers, from which its optimiser goes on."""
+    arrays = (np.array(array, checkpoint.dtype, order="C") for array in flatten(layers))
+    state = dict(zip(checkpoint.net.names, map(checkpoint.device.asarray, arrays), strict=True))
+    return replace(checkpoint, state={**checkpoint.state, **state})
 
 
-def restart(point: Checkpoint, layers: HostLayers) -> Checkpoint:
+def restart(checkpoint: Checkpoint, layers: HostLayers) -> Checkpoint:
     """`with_layers` for other sizes or another dtype, which need a new optimiser."""
-    return with_layers(replace(point, state={}, optimizer=None, steps=0), layers)
+    return with_layers(replace(checkpoint, state={}, optimizer=None, steps=0), layers)
 
 
 def _as_lists(layers: HostLayers) -> dict[str, list[np.ndarray]]:
