@@ -15,6 +15,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 import xpnet
 from xpnet.data.splits import stratified
 from xpnet.devices import device_of, resolve, to_host
+from xpnet.model.activations import ACTIVATIONS
 from xpnet.sklearn import MLPClassifier, MLPRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -208,3 +209,16 @@ def test_log_probabilities_are_finite_where_probabilities_round_to_zero(target, 
     )
     assert (model.predict_proba(far) == 0).any()
     assert_allclose(model.predict_log_proba(form(far)), expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_every_activation_is_taken_by_name(activation, tmp_path):
+    """The predictions are those of a network with that activation and the same weights."""
+    model = MLPRegressor(hidden_layer_sizes=4, activation=activation, max_iter=5, random_state=0)
+    model.fit(X, X[:, 0]).save(tmp_path / "model")
+    weights = list(zip(model.coefs_, model.intercepts_, strict=True))
+    net = xpnet.Network.from_weights(
+        weights, activation=activation, output="linear", dtype="float64"
+    )
+    assert_allclose(xpnet.load(tmp_path / "model").predict(X), net.predict(X, engine="eager"))
+    assert model.loss_curve_[-1] < model.loss_curve_[0]
