@@ -1,14 +1,11 @@
 """From canonical values to inputs: the same few array operations for any number of columns."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .reading.clocks import DAY
-
-if TYPE_CHECKING:
-    from .encoder import Category, Number
 
 ONE_HOT = 32
 """The levels of a category that get a plain input each."""
@@ -86,8 +83,8 @@ class Layout:
     def __init__(
         self,
         kinds: Mapping[int, str],
-        categories: Mapping[int, "Category"],
-        numbers: Mapping[tuple[int, int], "Number"],
+        categories: Mapping[int, Any],
+        numbers: Mapping[tuple[int, int], Any],
     ) -> None:
         self.categories, self.numbers = categories, list(numbers)
         self.means: list[tuple[int, int, slice]] = []
