@@ -96,16 +96,34 @@ def test_from_torch_refuses_the_rest_by_name():
     for modules, cause in (
         ([nn.Mish()], "no layer for Mish"),
         ([Doubled()], "no layer for Doubled"),
-        ([nn.GELU()], "GELU.*tanh"),
+        ([nn.GELU()], r"nn\.GELU\(approximate='tanh'\)\. Put that in its place"),
         ([nn.LeakyReLU(0.2)], r"LeakyReLU.*0\.01"),
         ([nn.BatchNorm1d(4)], r"model\.eval\(\)"),
-        ([nn.ReLU(), nn.BatchNorm1d(4).eval()], "right after a Linear"),
+        ([nn.ReLU(), nn.BatchNorm1d(4).eval()], "a Linear is beside it"),
+        ([nn.ReLU(), nn.BatchNorm1d(4).eval(), nn.ReLU(), nn.Linear(4, 2)], "beside it"),
+        ([nn.utils.spectral_norm(nn.Linear(4, 2))], "has a hook"),
         ([nn.Softmax(dim=0)], "across the columns"),
         ([nn.Linear(5, 2)], "do not fit together"),
     ):
         with pytest.raises(ValueError, match=cause):
             xpnet.Network.from_torch(nn.Sequential(nn.Linear(13, 4), *modules), output="softmax")
-    with pytest.raises(ValueError, match="gaps between quantiles"):
-        xpnet.Network.from_torch(
-            nn.Sequential(nn.Linear(13, 2)), output=xpnet.losses.Quantile([0.1, 0.9])
-        )
+    with pytest.raises(TypeError, match="needs the output"):
+        xpnet.Network.from_torch(nn.Sequential(nn.Linear(13, 1), nn.Sigmoid()), output=None)
+
+
+def test_from_torch_folds_a_batch_norm_into_the_next_linear():
+    torch = pytest.importorskip("torch")
+    nn = torch.nn
+    first = nn.BatchNorm1d(13), nn.Linear(13, 8, bias=False), nn.ReLU()
+    model = torch_model(*first, nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 2))
+    net = xpnet.Network.from_torch(model, output="linear", dtype="float64")
+    assert_allclose(net.forward(X), model(torch.tensor(X)).detach(), rtol=1e-9)
+
+
+def test_from_torch_keeps_quantiles_that_do_not_cross():
+    torch = pytest.importorskip("torch")
+    model = torch_model(torch.nn.Linear(13, 4), torch.nn.Tanh(), torch.nn.Linear(4, 6))
+    model[-1].bias.data += torch.tensor([0, 0, 20, 20, 40, 40])
+    output = xpnet.losses.Quantile([0.1, 0.5, 0.8])
+    net = xpnet.Network.from_torch(model, output=output, dtype="float64")
+    assert_allclose(net.forward(X), model(torch.tensor(X)).detach(), atol=1e-9)
