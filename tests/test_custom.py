@@ -135,6 +135,75 @@ def test_a_bad_loss_is_refused_when_the_network_is_made(value, cause):
         Network((3, 2), output=Loss(value=value, slope=lambda xp, z, y: z - y))
 
 
+SQUARED = Loss(value=lambda xp, z, y: (z - y) ** 2 / 2, slope=lambda xp, z, y: z - y)
+RELATIVE = Loss(value=lambda xp, z, y: abs(z - y) / y, slope=lambda xp, z, y: xp.sign(z - y) / y)
+MANY = np.random.default_rng(1).normal(size=(640, 3))
+SIGNAL = MANY[:, 0] + abs(MANY[:, 1])
+
+
+@pytest.mark.parametrize("loss", [SQUARED, QUARTIC, RELATIVE], ids=["squared", "4th", "relative"])
+@pytest.mark.parametrize(("offset", "size"), [(4e5, 5e4), (1.7e9, 100), (1e-6, 1e-7)])
+def test_an_own_loss_trains_on_targets_of_any_size(loss, offset, size):
+    net = Network((3, 16, 1), output=loss, seed=0)
+    net.fit(MANY, offset + size * SIGNAL)
+    assert np.abs((net.predict(MANY) - offset) / size - SIGNAL).mean() < SIGNAL.std() / 4
+
+
+@pytest.mark.parametrize("engine", ["eager", "compiled"])
+def test_an_own_loss_sees_and_reports_raw_units(engine):
+    """This one passes over targets that are exactly zero, which rounding would spoil."""
+    loss = Loss(
+        value=lambda xp, z, y: xp.where(y == 0, 0, (z - y) ** 2 / 2),
+        slope=lambda xp, z, y: xp.where(y == 0, 0, z - y),
+    )
+    y = np.where(X[:, :2] > 1, 0, 1e5 * Y + 7e5)
+    net = Network((3, 2), output=loss, seed=0)
+    history = net.fit(X, y, epochs=1, optimizer=xpnet.SGD(0), engine=engine)
+    error = np.where(y == 0, 0, net.forward(X) - y)
+    expected = (error**2 / 2).sum(axis=1).mean()
+    assert_allclose([history.train_loss[0], net.loss(X, y)], expected, rtol=1e-5)
+    assert_allclose(net.gradients(X, y)[0][0], X.T @ error / len(X), rtol=1e-4)
+
+
+def test_a_loss_of_logarithms_is_not_scaled_like_its_targets():
+    poisson = Loss(value=lambda xp, z, y: xp.exp(z) - y * z, slope=lambda xp, z, y: xp.exp(z) - y)
+    net = Network((3, 1), output=poisson, seed=0)
+    net.fit(MANY, np.exp(4 + MANY[:, 0] / 2), optimizer=xpnet.Adam(0.02))
+    assert_allclose(net.predict(MANY), 4 + MANY[:, 0] / 2, atol=0.05)
+
+
+def test_a_function_that_has_changed_is_refused_and_a_new_one_is_compiled_anew():
+    gain = {"now": 2.0}
+    functions = {"value": lambda xp, z: gain["now"] * z, "slope": lambda xp, z, a: gain["now"]}
+
+    def made():
+        ones = [([[1.0]], [0.0])] * 2
+        return Network.from_weights(ones, activation=Activation(**functions), output="linear")
+
+    old = made()
+    assert old.predict([[1.0]], engine="compiled") == 2
+    gain["now"] = 3.0
+    assert made().predict([[1.0]], engine="compiled") == 3
+    for call in old.predict, old.input_gradients, lambda x: old.fit(x, [1.0]):
+        with pytest.raises(ValueError, match="no longer computes"):
+            call([[1.0]])
+    gain["now"] = 2.0
+    assert old.predict([[1.0]], engine="eager") == 2
+
+
+def test_a_loss_made_in_a_loop_is_refused_once_the_loop_has_moved_on():
+    nets = []
+    for limit in 1e4, 2e4:
+        loss = Loss(
+            value=lambda xp, z, y: xp.maximum(abs(z - y), limit),  # noqa: B023
+            slope=lambda xp, z, y: xp.sign(z - y) * (abs(z - y) > limit),  # noqa: B023
+        )
+        nets.append(Network((3, 2), output=loss))
+    nets[1].fit(X, Y, epochs=1)
+    with pytest.raises(ValueError, match=r"the loss 'loss' no longer computes.*k=k"):
+        nets[0].fit(X, Y, epochs=1)
+
+
 def test_a_file_names_what_it_needs_and_resumes_with_it(tmp_path):
     slow, fast, schedule = sine(1), sine(2), lambda epoch: 0.9**epoch
     stack = [Dense(4), slow, Dense(4), fast, Dense(4), slow, Dense(2)]

@@ -116,11 +116,30 @@ def test_a_last_activation_bounds_the_outputs_in_raw_units():
     assert 0 <= net.predict([X[0] * 1000, X[0] * -1000]).min() < 1e-3
 
 
-def test_weights_that_cannot_be_in_raw_units_are_refused():
-    net = Network.from_layers(3, [LayerNorm(), Dense(2)], output="linear", seed=0)
-    net.fit(X, Y, epochs=1)
-    with pytest.raises(ValueError, match=r"begins with a LayerNorm.*standardize=False"):
-        net.gradients(X, Y)
+@pytest.mark.parametrize("ending", [[Dropout(0.01)], [Activation("softplus")]], ids=str)
+def test_large_targets_train_whatever_the_last_layer(ending):
+    x, _, middle, _ = spread_data(1000, 0)
+    stack = [Dense(16), Activation("tanh"), Dense(1), *ending]
+    net = Network.from_layers(2, stack, output="linear", seed=0)
+    net.fit(x, middle)
+    assert np.abs(net.predict(x) - middle).mean() < 0.35 * middle.std()
+
+
+def test_at_ends_without_a_dense_the_scaling_is_a_gain_and_a_shift(tmp_path):
+    torch = pytest.importorskip("torch")
+    stack = [LayerNorm(), Dense(2), Activation("softplus")]
+    net = Network.from_layers(3, stack, output="linear", dtype="float64", seed=0)
+    net.fit(X, Y, epochs=3)
+    leaves = [[torch.tensor(array, requires_grad=True) for array in pair] for pair in net.weights]
+    first, norm, (W, b), last = leaves
+    hidden = torch.nn.functional.layer_norm(torch.tensor(X) * first[0] + first[1], (3,), *norm)
+    outputs = torch.nn.functional.softplus(hidden @ W + b) * last[0] + last[1]
+    net.save(tmp_path / "net")
+    assert_allclose(xpnet.load(tmp_path / "net").forward(X), outputs.detach(), rtol=1e-9)
+    ((outputs - torch.tensor(Y)) ** 2 / 2).sum(axis=1).mean().backward()
+    for found, pair in zip(net.gradients(X, Y), leaves, strict=True):
+        for gradient, leaf in zip(found, pair, strict=True):
+            assert_allclose(gradient, leaf.grad, rtol=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -219,6 +238,51 @@ def test_quantiles_cover_their_levels_wherever_the_spread_is():
     for third in range(3):
         assert_allclose(covered[x[:, 0] * 3 // 1 == third].mean(axis=0), levels, atol=0.05)
     assert (np.diff(net.predict(np.random.default_rng(2).normal(0, 1e6, (5000, 2)))) >= 0).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_quantiles_cover_their_levels_where_the_noise_is_small_beside_the_signal(seed):
+    rng, levels = np.random.default_rng(0), [0.05, 0.25, 0.5, 0.75, 0.95]
+    x = rng.normal(size=(20_000, 2))
+    y = 200 * x[:, 0] + np.exp(x[:, 1] / 2) * rng.normal(size=len(x))
+    net = Network((2, 32, 32, 5), output=losses.Quantile(levels), seed=seed)
+    net.fit(x[:4000], y[:4000], epochs=100)
+    assert_allclose((y[:, None] < net.predict(x)).mean(axis=0), levels, atol=0.06)
+
+
+def test_tail_quantiles_hold_on_new_rows_when_there_is_room_to_overfit():
+    rng, levels = np.random.default_rng(0), [0.05, 0.95]
+    x = rng.normal(size=(10_000, 20))
+    y = 10 * x[:, 0] + rng.normal(size=len(x))
+    net = Network((20, 64, 2), output=losses.Quantile(levels), seed=0)
+    net.fit(x[:2000], y[:2000])
+    assert_allclose((y[2000:, None] < net.predict(x[2000:])).mean(axis=0), levels, atol=0.035)
+
+
+def test_deviations_hold_on_new_rows_after_a_fit_on_few():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(5000, 5))
+    y = 3 * x[:, 0] + rng.normal(size=len(x))
+    y[7] = 1e9  # a stray row must not choose the best epoch
+    net = Network((5, 64, 64, 2), output=losses.Gaussian(), seed=0)
+    history = net.fit(x[:400], y[:400])
+    mean, deviation = net.predict(x[400:]).T
+    assert history.best_epoch < len(history.val_loss) / 2
+    assert 0.8 < np.std((y[400:] - mean) / deviation) < 1.3
+    assert np.median(deviation) < 1.5
+
+
+def test_each_fit_settles_anew_and_an_interrupted_one_resumes():
+    x, y, _, _ = spread_data(640, 0)
+    whole, broken = (Network((2, 4, 1), output=losses.Absolute(), seed=0) for _ in range(2))
+    whole.fit(x, y, epochs=200)
+    broken.fit(x, y, epochs=200, callback=lambda net, history: len(history.train_loss) == 150)
+    broken = pickle.loads(pickle.dumps(broken))
+    broken.fit(x, y, epochs=50, engine="compiled")
+    assert_array_equal(broken.forward(x), whole.forward(x))
+    for _ in range(20):
+        whole.fit(x, y + 3000, epochs=1)
+    assert np.median(whole.predict(x) - broken.predict(x)) > 2000
 
 
 def test_a_gaussian_learns_the_spread():

@@ -1,6 +1,5 @@
-"""Checks on users' own mathematics: that it compiles, and that a slope is the derivative."""
+"""Checks on users' own mathematics: that it compiles, has the right slope, and stays the same."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from .engines.jobs import Feed, Job, Sweep, signature
 from .model.activations import Activation
+from .model.architecture import Architecture
 from .model.losses import Loss
 from .model.types import Array, Arrays, Batch, Namespace, Result, Scalars, total
 
@@ -21,11 +21,60 @@ ROUNDING = 100 * np.finfo(np.float64).eps
 """The error that a formula may gather, as a share of the numbers in it."""
 LANDMARKS = np.array([[-30, -7, -2.5, -0.9, -0.2, 0.1, 0.6, 1.7, 4, 9, 40]])
 """Where a file notes an activation's values, by which it can tell another one from it."""
+PROBES = np.array([[sign * 1.3 * 10.0**power] for power in range(-3, 10) for sign in (1, -1)])
+"""Where a function is tried to see whether it has changed: sizes from tiny to huge."""
+MOST = 0.9
+"""The share of the rows at which a loss that predicts its target is lowest there."""
 
 
-@functools.lru_cache
 def check_activation(activation: Activation) -> None:
     """Raise unless the functions compile, keep the shape, and agree with each other."""
+    if not activation.marks:
+        _check_new_activation(activation)
+    _check_same_activation(activation)
+
+
+def check_unchanged(net: Architecture, loss: bool = True) -> None:
+    """Raise if a user's function has changed, as it does when a variable that it reads is set.
+
+    Compiled code keeps the numbers that it first saw, and the weights were learnt with them. So
+    each `Activation` and `Loss` keeps `marks` of what it computed in its first network. They count
+    when two are compared, so that a new one of the same functions gets code of its own.
+    """
+    for activation in net.own_activations:
+        _check_same_activation(activation)
+    if loss and isinstance(net.loss, Loss):
+        _check_same_loss(net.loss, net.sizes[-1])
+
+
+def _check_same_activation(activation: Activation) -> None:
+    with np.errstate(all="ignore"):
+        _check_marks(activation, activation.marks, activation.curve.value(np, PROBES.copy()))
+
+
+def _check_same_loss(loss: Loss, outputs: int) -> None:
+    value, _ = loss.functions
+    sizes = np.repeat(PROBES, outputs, axis=1)
+    z, y = np.vstack([sizes, sizes, sizes / 3]), np.vstack([sizes > 0, sizes / 2, sizes])
+    with np.errstate(all="ignore"):
+        _check_marks(loss, loss.marks.setdefault(outputs, []), value(np, z, y))
+
+
+def _check_marks(owner: Activation | Loss, marks: list[float], values: Array) -> None:
+    """The first call fills `marks`. Later ones allow for rounding, as on another machine."""
+    found = np.where(np.isfinite(values), values, 0.0).ravel().tolist()
+    if not marks:
+        marks += found
+    elif found != marks and not np.allclose(found, marks, rtol=1e-9, atol=1e-12):
+        kind = type(owner).__name__
+        raise ValueError(
+            f"the {kind.lower()} {owner.name!r} no longer computes what it did when it was first "
+            "used, because a variable that it reads has changed. Set that back, or make a new "
+            f"{kind} and a new network. In a loop, bind the variable, as in lambda ..., k=k: ..."
+        )
+
+
+def _check_new_activation(activation: Activation) -> None:
     value, slope = activation.curve
     what = f"the activation {activation.name!r}"
     rng = np.random.default_rng(0)
@@ -60,6 +109,18 @@ def check_loss(loss: Loss, outputs: int) -> None:
                 f"the value of {what} must have a row for each row of z, and one column or all. "
                 "Leave the mean over the rows to xpnet, and sum with keepdims=True."
             )
+    _check_same_loss(loss, outputs)
+
+
+def predicts_targets(loss: Loss, y: np.ndarray, step: np.ndarray) -> bool:
+    """Whether the loss wants `z` near `y`, and not near its logarithm or its logit, say.
+
+    It does if moving `z` away from `y` by the row `step`, either way, seldom lowers it.
+    """
+    value, _ = loss.functions
+    with np.errstate(all="ignore"):
+        below, at, above = (value(np, y + side * step, y).sum(axis=1) for side in (-1, 0, 1))
+    return bool(np.mean(np.isfinite(at) & ~(below < at) & ~(above < at)) >= MOST)
 
 
 def check_loss_slope(loss: Loss, targets: np.ndarray) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from .custom import check_unchanged
 from .data.examples import read_examples, read_layers
 from .devices import Device, resolve
 from .model.activations import Activation
@@ -154,9 +155,10 @@ class Network:
         ----------
         sequential : torch.nn.Sequential
             Of `Linear`, `LayerNorm`, `Dropout` and the activations that xpnet has. A `BatchNorm1d`
-            in evaluation mode is folded into the `Linear` before it.
+            in evaluation mode is folded into the `Linear` beside it.
         output : str or one of `losses`
-            As for `Network`. A last `Sigmoid` or `Softmax` that it stands for is dropped.
+            As for `Network`. A last `Sigmoid` or `Softmax` that it stands for is dropped. A
+            `Quantile` predicts what the model does, wherever the model's quantiles do not cross.
         device, dtype, seed
             As for `from_weights`.
 
@@ -239,7 +241,8 @@ class Network:
         """NumPy copies of each `Dense`'s `(W, b)` and each `LayerNorm`'s `(gain, shift)`.
 
         They are in raw units, and float64 if a scaling is folded in. A `Dense` without a bias
-        gives `(W,)`, unless it is at an end and takes up the scaling's offset.
+        gives `(W,)`, unless it is at an end and takes up the scaling's offset. At an end that has
+        no `Dense`, the scaling is one more `(gain, shift)`.
         """
         return folding.weights(self._checkpoint)
 
@@ -325,7 +328,7 @@ class Network:
         """
         from .state import onnx
 
-        onnx.write_network(self._checkpoint, path)
+        onnx.write_network(self._verified(), path)
 
     def forward(self, X: Any, *, engine: str = "auto") -> Array:
         """Compute the outputs.
@@ -369,7 +372,7 @@ class Network:
         list of (pre_activation, activation)
             One pair for each activation in the network, and a last one for the output.
         """
-        return layer_values(self._checkpoint, X)
+        return layer_values(self._verified(), X)
 
     def loss(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Measure the loss, in raw units.
@@ -384,7 +387,7 @@ class Network:
         float
             Summed over each row's outputs, and averaged over the rows.
         """
-        point = self._checkpoint
+        point = self._verified(loss=True)
         return prediction.loss(point, read_examples(point, X, y, sample_weight).to(point.device))
 
     def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> list[tuple[Array, ...]]:
@@ -400,7 +403,7 @@ class Network:
         list of tuples of arrays
             Shaped as `weights`: `(dW, db)` for each `Dense`.
         """
-        point = self._checkpoint
+        point = self._verified(loss=True)
         examples = read_examples(point, X, y, sample_weight).to(point.device)
         place = examples.origin.asarray
         return [tuple(map(place, layer)) for layer in prediction.gradients(point, examples)]
@@ -425,7 +428,7 @@ class Network:
         >>> net.input_gradients([[5.0, 7.0]])
         array([[[ 2., -3.]]], dtype=float32)
         """
-        return prediction.input_gradients(self._checkpoint, X, engine)
+        return prediction.input_gradients(self._verified(), X, engine)
 
     def fit(
         self,
@@ -458,11 +461,13 @@ class Network:
             Labels from 0 to 1 for "sigmoid", class codes or rows of probabilities for "softmax",
             numbers from 0 up for "poisson", and any numbers otherwise.
         epochs : int, optional
-            By default 100, or on few rows as many as make 2,000 steps.
+            By default 100, or on few rows as many as make 2,000 steps. Without `validation`, a
+            `Quantile` or `Gaussian` then holds out 15% of the rows, to set its spread by.
         batch_size : int
             The last batch of an epoch may be short.
         optimizer : SGD or Adam, optional
-            By default the one from the last call, or else `Adam()`.
+            By default the one from the last call, or else `Adam()`, whose rate falls towards the
+            end for the losses in `losses` other than your own.
         validation : (X, y), (X, y, sample_weight) or float, optional
             Rows whose loss is measured after each epoch. A float holds out that share of `X`,
             drawn by the network's seed, with each class in proportion.
@@ -540,7 +545,14 @@ class Network:
             raise trainer.divergence()
         return trainer.history
 
+    def _verified(self, loss: bool = False) -> Checkpoint:
+        """The checkpoint, if the user's activations, and perhaps `loss`, have not changed."""
+        check_unchanged(self._checkpoint.net, loss)
+        return self._checkpoint
+
     def _predictor(self, engine: str) -> prediction.Predictor:
+        if self._checkpoint.net.own_activations:
+            self._verified()
         predictor = self._predictors.get(engine)
         if predictor is None or predictor.checkpoint is not self._checkpoint:
             predictor = self._predictors[engine] = prediction.Predictor(self._checkpoint, engine)

@@ -72,4 +72,23 @@ class StepDecay:
         return self.factor ** (epoch // self.every)
 
 
+@dataclass(frozen=True)
+class Settle:
+    """Keep the rate, and lower it to almost nothing over the last `falling` of `epochs`.
+
+    A fit gives this to the default optimiser if the loss needs it.
+    """
+
+    epochs: int
+    falling: int
+
+    def __post_init__(self) -> None:
+        check_count("epochs", self.epochs)
+        check_count("falling", self.falling, least=0)
+
+    def __call__(self, epoch: int) -> float:
+        left = self.epochs - epoch % self.epochs
+        return min(1.0, left / (self.falling + 1)) ** 2
+
+
 Schedule: TypeAlias = Callable[[int], float]

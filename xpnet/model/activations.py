@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 from ..errors import check_choice, check_functions
@@ -90,6 +90,8 @@ ACTIVATIONS = {
 
 RECTIFIERS = ("relu", "leaky_relu", "gelu")
 """Those that pass about half of a signal, so that the weights beside them start larger."""
+POSITIVE = ("relu", "softplus")
+"""Those whose only bound is zero, which a change of scale leaves where it is."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,6 +123,8 @@ class Activation(Layer):
     _: KW_ONLY
     value: Callable[[Namespace, Array], Array] | None = None
     slope: Callable[[Namespace, Array, Array], Array] | None = None
+    marks: list[float] = field(default_factory=list, init=False, hash=False)
+    """Values that the user's function gave at first. See `custom.check_unchanged`."""
 
     def __post_init__(self) -> None:
         if self.value is None and self.slope is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from .activations import RECTIFIERS, Activation
+from .activations import POSITIVE, RECTIFIERS, Activation
 from .initialisers import Constant, Initialiser, glorot, he
 from .layers import Dense, Fork, Join, Layer, Parameter, unroll
 from .losses import OUTPUTS, Output
@@ -84,11 +84,28 @@ class Architecture:
 
     @property
     def target_scaling(self) -> str | None:
-        """The loss's `scaling`, if the last layer can take it up.
+        """The loss's `scaling`, unless the last layers bound the outputs in a way that it moves."""
+        if self.head:
+            return self.loss.scaling
+        plain = self.loss.takes == "amounts" and self.loss.per_target == 1
+        return self.loss.scaling if plain and (not self.bounds or self.is_positive) else None
 
-        One that is not a `Dense` may be there to bound the outputs, and that is meant in raw units.
-        """
-        return self.loss.scaling if self.head else None
+    @cached_property
+    def bounds(self) -> list[Activation]:
+        """The activations after the last `Dense` or `Residual`. Their bounds are in raw units."""
+        backwards = (layer for layer, _, _ in reversed(self.stack))
+        last = itertools.takewhile(lambda layer: not isinstance(layer, Dense | Join), backwards)
+        return [a for a in last if isinstance(a, Activation) and a != Activation("identity")]
+
+    @property
+    def is_positive(self) -> bool:
+        """Whether the last layers only keep the outputs from being negative."""
+        return bool(self.bounds) and set(self.bounds) <= set(map(Activation, POSITIVE))
+
+    @cached_property
+    def own_activations(self) -> list[Activation]:
+        """Those that the user wrote."""
+        return [layer for layer in dict.fromkeys(self._activations) if layer.is_custom]
 
     def layers(self, state: Arrays) -> Sequence[tuple[Array, Array]]:
         """Each `(W, b)` of a network that is given by its sizes."""

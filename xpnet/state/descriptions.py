@@ -44,7 +44,7 @@ class Describer:
         if isinstance(value, Activation) and value.is_custom:
             return self._note(value, value.name) | {"values": landmarks(value)}
         if type(value) in _CLASSES.values():
-            names = (field.name for field in dataclasses.fields(value))
+            names = (field.name for field in dataclasses.fields(value) if field.init)
             fields = {name: self.describe(getattr(value, name)) for name in names}
             return {"type": type(value).__name__} | fields
         if isinstance(value, losses.Loss):

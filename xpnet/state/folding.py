@@ -1,14 +1,15 @@
 """Parameters and their gradients as users see them: with the scaling folded into the end layers."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ..data.scaling import raw_gradients, raw_weights
+from ..data.scaling import Scaler, raw_gradients, raw_weights
 from ..devices import to_host
 from ..model.architecture import Architecture
-from ..model.layers import Dense, Dropout
-from ..model.types import Arrays
+from ..model.layers import Dense, Dropout, Layer, LayerNorm, Noise, Parameter
+from ..model.types import Array, Arrays, Namespace
 from .checkpoint import Checkpoint, stacked
 
 Weights = list[tuple[np.ndarray, ...]]
@@ -20,28 +21,54 @@ def weights(checkpoint: Checkpoint) -> Weights:
     return fold(point, point.parameters)
 
 
+@dataclass(frozen=True)
+class Rescale(Layer):
+    """`x * gain + shift`, which shows the scaling at an end of a network that has no `Dense`."""
+
+    def parameters(self, inputs: int) -> dict[str, Parameter]:
+        return LayerNorm().parameters(inputs)
+
+    def forward(self, xp: Namespace, p: Arrays, x: Array, noise: Noise | None) -> tuple[Array, Any]:
+        return x * p["gain"] + p["shift"], x
+
+    def backward(self, xp: Namespace, p: Arrays, x: Array, dy: Array) -> Array:
+        return dy * p["gain"]
+
+    def gradients(self, xp: Namespace, p: Arrays, x: Array, dy: Array) -> Arrays:
+        by_row = {"gain": dy * x, "shift": dy}
+        return {key: xp.sum(rows, axis=0, keepdims=True) for key, rows in by_row.items()}
+
+
 def foldable(point: Checkpoint) -> Checkpoint:
-    """`point`, with a bias of zero in each end layer that has none but must take up an offset."""
+    """`point`, with a layer at each scaled end that can take up a factor and an offset.
+
+    A `Dense` there gets a bias of zero if it has none. Any other layer gets a `Rescale` beside it.
+    """
     if point.net.listed is None:
         return point
-    layers = list(point.net.listed)
-    first = next(place for place, layer in enumerate(layers) if not isinstance(layer, Dropout))
-    if point.x_scaler and not isinstance(layers[first], Dense):
-        raise ValueError(
-            "weights and gradients are in raw units, but the inputs' scaling can only be folded "
-            f"into a Dense, and this network begins with a {type(layers[first]).__name__}. Begin "
-            "with a Dense, or fit with standardize=False."
-        )
-    for place, scaler in ((first, point.x_scaler), (-1, point.y_scaler)):
-        if scaler and isinstance(layer := layers[place], Dense):
-            layers[place] = replace(layer, bias=True)
+    layers = [layer for layer in point.net.listed if not isinstance(layer, Dropout)]
+    if point.x_scaler:
+        layers[:1] = _able_to_fold(layers[0])
+    if point.y_scaler:
+        layers[-1:] = reversed(_able_to_fold(layers[-1]))
     net = stacked(point.net.sizes[0], layers, point.net.output)
-    added = {
-        name: point.device.asarray(np.zeros(parameter.shape, point.dtype))
-        for name, parameter in net.parameters.items()
-        if name not in point.state
-    }
-    return replace(point, net=net, state=point.parameters | added, optimizer=None)
+    old = (names for _, _, names in point.net.stack if names)
+    state = {}
+    for layer, _, names in (net.stack[place] for place in net.learners):
+        kept = {} if isinstance(layer, Rescale) else next(old)
+        for key, name in names.items():
+            if key in kept:
+                state[name] = point.state[kept[key]]
+            else:
+                neutral = 1 if key == "gain" else 0
+                array = np.full(net.parameters[name].shape, neutral, point.dtype)
+                state[name] = point.device.asarray(array)
+    return replace(point, net=net, state=state, optimizer=None)
+
+
+def _able_to_fold(end: Layer) -> list[Layer]:
+    """What stands in for the layer at an end, from the outside in."""
+    return [replace(end, bias=True)] if isinstance(end, Dense) else [Rescale(), end]
 
 
 def fold(point: Checkpoint, arrays: Arrays, gradients: bool = False) -> Weights:
@@ -52,11 +79,31 @@ def fold(point: Checkpoint, arrays: Arrays, gradients: bool = False) -> Weights:
         host = {name: array.astype(np.float64) for name, array in host.items()}
     ends = (0, point.x_scaler, None), (-1, None, point.logit_scaler)
     for end, x_scaler, z_scaler in ends:
-        if x_scaler or z_scaler:
-            names = net.stack[net.learners[end]].names
+        if not (x_scaler or z_scaler):
+            continue
+        layer, _, names = net.stack[net.learners[end]]
+        if isinstance(layer, Rescale):
+            gain, shift = names["gain"], names["shift"]
+            pair = host[gain], host[shift]
+            host[gain], host[shift] = _fold_rescale(*pair, x_scaler, z_scaler, gradients)
+        else:
             w, b = names["w"], names["b"]
             [(host[w], host[b])] = convert([(host[w], host[b])], x_scaler, z_scaler)
     return _by_layer(net, host)
+
+
+def _fold_rescale(
+    gain: Array, shift: Array, x: Scaler | None, z: Scaler | None, gradients: bool
+) -> tuple[Array, Array]:
+    """What `raw_weights` or `raw_gradients` does, for a diagonal `W` at the `x` or the `z` end."""
+    if x and gradients:
+        return gain * x.scale + x.centre * shift, shift
+    if x:
+        return gain / x.scale, shift - gain * x.centre / x.scale
+    assert z is not None
+    if gradients:
+        return gain / z.scale, shift / z.scale
+    return gain * z.scale, shift * z.scale + z.centre
 
 
 def _by_layer(net: Architecture, arrays: Arrays) -> Weights:

@@ -1,6 +1,5 @@
 """What `fit` and `fit_many` do: check, read, split, scale, upload, and then train."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -8,27 +7,27 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ..custom import check_unchanged
 from ..data.examples import Examples, read_examples, weigh
 from ..data.survey import take_rows
 from ..devices import to_host
 from ..errors import check_number
 from ..model.types import Array
-from ..optimizers import SGD, Adam, Optimizer
+from ..optimizers import SGD, Optimizer
 from ..state.checkpoint import Checkpoint
 from .calibration import calibrate, without_strays
+from .coverage import Covering
+from .defaults import WATCHED_SHARE, default_optimizer, lengthened, needs_watching
 from .history import History
 from .holdout import hold_out
 from .loop import Trainer, begin, constants, train
 from .options import Options
 from .prediction import Predictor
 from .stopping import Patience, Run
+from .targets import suit_targets
 
 Callback = Callable[[Any, History], object]
 Monitor = Callable[[np.ndarray, np.ndarray], float]
-
-DEFAULT_OPTIMIZER = Adam()
-LEAST_STEPS = 2000
-"""A fit's least default length. At the default rate, far fewer steps leave even XOR unlearnt."""
 
 
 class Learner(Protocol):
@@ -70,6 +69,7 @@ def run_fit(
     for network, own in zip(networks, each, strict=True):
         if last is None or own["dropout"] is not last["dropout"] or own["l2"] is not last["l2"]:
             options, last = Options(dropout=own["dropout"], l2=own["l2"], **settings), own
+        check_unchanged(network._checkpoint.net)
         given = own["optimizer"], own["sample_weight"]
         entries.append(Entry(network._checkpoint, *given, options, _follow(network, callback)))
     trainers = prepare(entries, X, y, validation, monitor, default_epochs=epochs is None)
@@ -110,24 +110,34 @@ def prepare(
             uploads[key] = constants(point)
         return uploads[key]
 
-    for places in _sharing_rows(entries, share is not None):
+    unguided = default_epochs and validation is None and entries[0].options.patience is None
+    may_split = share is not None or (unguided and reader.net.loss.learns_spread)
+    for places in _sharing_rows(entries, may_split):
         team = [entries[place] for place in places]
         rows, held = weigh(reader, examples, team[0].sample_weight), given
         if share is not None:
             rows, held = hold_out(team[0].checkpoint, rows, share)
         points, rows = _suited(team, rows)
+        if watched := unguided and needs_watching(reader, rows):
+            rows, held = hold_out(team[0].checkpoint, rows, WATCHED_SHARE)
         measure = _measure(monitor, held, team[0].options.engine) if monitor and held else None
-        rows, held = upload(rows), upload(held) if share and held else given_uploaded
+        rows, held = upload(rows), upload(held) if (share or watched) and held else given_uploaded
         for place, entry, point in zip(places, team, points, strict=True):
-            options = _lengthened(entry.options, rows.rows) if default_epochs else entry.options
+            options = lengthened(entry.options, rows.rows) if default_epochs else entry.options
+            optimizer = entry.optimizer
+            if optimizer is None:
+                point, optimizer = default_optimizer(point, options, rows.rows)
+            rule = Patience(options.patience, measure)
+            if watched and held:
+                rule = Covering(options.epochs, held)
             trainers[place] = Trainer(
-                begin(point, _optimizer(entry), rows),
+                begin(point, optimizer, rows),
                 rows,
                 held,
                 options,
                 entry.on_progress,
                 shared_constants(point),
-                rule=Patience(options.patience, measure),
+                rule=rule,
             )
     return [trainers[place] for place in range(len(entries))]
 
@@ -140,6 +150,7 @@ def _follow(network: Learner, callback: Callback | None) -> Callable[[Trainer], 
         if callback is not None and not trainer.finished:
             answer = callback(network, trainer.history)
             trainer.stopped |= answer is True or answer is np.True_
+            check_unchanged(trainer.checkpoint.net)
 
     return on_progress
 
@@ -177,27 +188,13 @@ def _sharing_rows(entries: Sequence[Entry], splits: bool) -> list[list[int]]:
     return list(groups.values())
 
 
-@functools.lru_cache(1)  # most of many networks have the same
-def _lengthened(options: Options, rows: int) -> Options:
-    steps = -(-rows // options.batch_size)
-    return replace(options, epochs=max(options.epochs, -(-LEAST_STEPS // steps)))
-
-
-def _optimizer(entry: Entry) -> Optimizer:
-    return (
-        (entry.checkpoint.optimizer or DEFAULT_OPTIMIZER)
-        if entry.optimizer is None
-        else entry.optimizer
-    )
-
-
 def _suited(team: Sequence[Entry], examples: Examples) -> tuple[list[Checkpoint], Examples]:
     """The checkpoints with their frozen layers and scaling, and the rows to train on."""
     points = [entry.checkpoint.with_frozen(entry.options.frozen) for entry in team]
     if not team[0].options.standardize:
         return points, examples
-    adam = not any(isinstance(_optimizer(entry), SGD) for entry in team)
-    points = calibrate(points, examples, adam)
+    adam = not any(isinstance(e.optimizer or e.checkpoint.optimizer, SGD) for e in team)
+    points = [suit_targets(point, examples) for point in calibrate(points, examples, adam)]
     return points, without_strays(points, examples, adam)
 
 

@@ -15,13 +15,15 @@ def hold_out(point: Checkpoint, examples: Examples, share: float) -> tuple[Examp
     never validates on rows that the first has learnt.
     """
     rng = np.random.default_rng([point.seed, examples.rows])
-    kept, held = stratified(_classes(point, examples), share, rng, rounding=round)
+    rows = np.arange(examples.rows) if examples.order is None else to_host(examples.order)[:, 0]
+    kept, held = stratified(_classes(point, examples)[rows], share, rng, rounding=round)
     if not len(held):
         raise ValueError(
             f"validation={share:g} holds out none of the {examples.rows} row(s). Raise it, or pass "
             "validation=(X, y)."
         )
-    return _part(examples, np.sort(kept), "training"), _part(examples, np.sort(held), "validation")
+    kept, held = np.sort(rows[kept]), np.sort(rows[held])
+    return _part(examples, kept, "training"), _part(examples, held, "validation")
 
 
 def _classes(point: Checkpoint, examples: Examples) -> np.ndarray:
@@ -31,7 +33,7 @@ def _classes(point: Checkpoint, examples: Examples) -> np.ndarray:
         return to_host(examples.y).argmax(axis=1)
     if takes in ("classes", "labels") and columns == 1:
         return to_host(examples.y)[:, 0].round()
-    return np.zeros(examples.rows)
+    return np.zeros(examples.y.shape[0])
 
 
 def _part(examples: Examples, chosen: np.ndarray, purpose: str) -> Examples:

@@ -4,13 +4,10 @@ Losses start from the logits, so they stay finite when a prediction saturates. I
 targets `y` are scaled, and `c` holds the rows that the output's `constants` made.
 """
 
-from .distributions import Gaussian, Quantile
+from .distributions import *  # noqa: F403
 from .named import OUTPUTS as OUTPUTS
 from .named import Linear as Linear
 from .named import Poisson as Poisson
 from .output import Output as Output
-from .own import Loss
-from .robust import Absolute, Huber
-
-__all__ = ["Absolute", "Gaussian", "Huber", "Loss", "Quantile"]
-"""What `xpnet.losses` shows."""
+from .own import *  # noqa: F403
+from .robust import *  # noqa: F403

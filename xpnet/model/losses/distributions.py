@@ -9,6 +9,9 @@ from ...errors import check_number
 from ..types import Array, Arrays, Namespace, cast
 from .output import Output
 
+__all__ = ["Gaussian", "Quantile"]
+"""What `xpnet.losses` shows."""
+
 GAP = 3
 """About how far apart a normal variable's quantiles are, in deviations, for each unit of level."""
 
@@ -20,6 +23,8 @@ class _Blocks(Output):
     """
 
     reach = 0.1  # so that the distances start about alike in all rows
+    settles = True
+    learns_spread = True
 
     def spread(self, xp: Namespace, y: Array, outputs: int, c: Arrays) -> Array:
         return y @ xp.astype(c["targets"].mT == c["column.target"], y.dtype)

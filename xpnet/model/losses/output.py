@@ -15,6 +15,10 @@ class Output:
     """How the targets are scaled: about their "mean" or "median", or by their "size" alone."""
     reach: ClassVar[float] = 1.0
     """A factor on the last layer's starting weights."""
+    settles: ClassVar[bool] = False
+    """Whether the slopes stay steep near the best fit, so that the rate must fall to reach it."""
+    learns_spread: ClassVar[bool] = False
+    """Whether it predicts its own errors, which look too small on rows that were overfitted."""
     sees_raw_targets: ClassVar[bool] = False
     """Whether `y` comes as it was given, in float64, even though the logits are scaled."""
 

@@ -6,6 +6,9 @@ from ...errors import check_number
 from ..types import Array, Arrays, Namespace, cast
 from .output import Output
 
+__all__ = ["Absolute", "Huber"]
+"""What `xpnet.losses` shows."""
+
 
 @dataclass(frozen=True)
 class Absolute(Output):
@@ -19,6 +22,7 @@ class Absolute(Output):
     """
 
     scaling = "median"
+    settles = True
 
     def loss(self, xp: Namespace, z: Array, y: Array, c: Arrays) -> Array:
         return xp.abs(z - y)
@@ -49,6 +53,7 @@ class Huber(Output):
     delta: float = 1.0
 
     scaling = "median"
+    settles = True
 
     def __post_init__(self) -> None:
         vars(self).update(delta=check_number("delta", self.delta, positive=True))

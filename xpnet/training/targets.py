@@ -1,0 +1,35 @@
+"""The targets' scaling where the usual one does not suit: a user's loss, or a positive output."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .. import custom
+from ..data.examples import Examples
+from ..data.outliers import sample_rows
+from ..data.scaling import Scaler
+from ..data.survey import take_rows
+from ..model.losses import Loss
+from ..state.checkpoint import Checkpoint
+from .calibration import USUAL_SIZE
+
+
+def suit_targets(point: Checkpoint, examples: Examples) -> Checkpoint:
+    """Amend the scaling that `calibrate` has just given to a new last layer."""
+    net, scaler = point.net, point.y_scaler
+    if scaler is None or not (point.blank or point.blank_head):
+        return point
+    if isinstance(net.loss, Loss) and not _helps(net.loss, scaler, examples):
+        return replace(point, y_scaler=None)
+    if net.is_positive:  # a centre would move the bound away from zero
+        return replace(point, y_scaler=Scaler(np.zeros_like(scaler.centre), np.hypot(*scaler)))
+    return point
+
+
+def _helps(loss: Loss, scaler: Scaler, examples: Examples) -> bool:
+    """Whether the targets are far from 1 in size, and `z` is meant to be in their units."""
+    if np.max([abs(scaler.centre), scaler.scale, 1 / scaler.scale]) <= USUAL_SIZE:
+        return False
+    y = take_rows(examples.y, sample_rows(examples.y.shape[0], custom.ROWS))
+    step = np.where(scaler.flat, 1 + abs(scaler.centre), scaler.scale)
+    return custom.predicts_targets(loss, y.astype(np.float64), step)
