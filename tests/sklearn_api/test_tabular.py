@@ -76,7 +76,6 @@ def data():
     return X, (X[:, 0] > 0.5).astype(int)
 
 
-@pytest.mark.usefixtures("eager")
 @parametrize_with_checks(
     [
         TabularClassifier(n_members=1, hidden_layer_sizes=16, epochs=8),
@@ -84,7 +83,9 @@ def data():
     ],
     expected_failed_checks=lambda _: RANDOM_HOLDOUT,
 )
-def test_scikit_learns_checks(estimator, check):
+def test_scikit_learns_checks(estimator, check, request):
+    if "invariance" not in check.func.__name__:  # BLAS rounds a row by its place in the matrix
+        request.getfixturevalue("eager")
     check(estimator)
 
 

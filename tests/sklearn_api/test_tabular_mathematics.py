@@ -1,4 +1,4 @@
-"""The gated step and the blend's shares, against finite differences and a general solver."""
+"""The recipe's steps, views and shares, against finite differences, an SVD and a solver."""
 
 import numpy as np
 import pytest
@@ -6,13 +6,16 @@ from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime, minimize
 from scipy.special import expit
 
-from xpnet import engines, layers
+from xpnet import Adam, engines, layers
 from xpnet.devices import resolve, to_host
 from xpnet.engines.jobs import Feed, Job, Sweep
 from xpnet.model.gates import Gated
+from xpnet.model.muon import MUON, POLYNOMIALS, levelled
 from xpnet.model.steps import Train
-from xpnet.sklearn.tabular import tasks
+from xpnet.sklearn.tabular import tasks, views
+from xpnet.sklearn.tabular.encoder import Inputs
 from xpnet.sklearn.tabular.judging import EVENNESS, LEAST_SHARE, best_shares
+from xpnet.sklearn.tabular.views import View
 from xpnet.state.checkpoint import stacked
 
 SHAPES = {"w0": (5, 7), "b0": (1, 7), "w1": (7, 1), "b1": (1, 1), "gate0": (5, 1)}
@@ -67,7 +70,9 @@ def test_the_shares_are_the_best_that_add_up_to_one(seed):
         tol=1e-14,
     ).x
     best[best < LEAST_SHARE] = 0
-    assert_allclose(best_shares(errors @ errors.T, 200), best / best.sum(), atol=1e-5)
+    assert_allclose(best_shares(errors @ errors.T, 200, 6), best / best.sum(), atol=1e-5)
+    few = best_shares(errors @ errors.T, 200, 2)
+    assert (np.count_nonzero(few), few.sum()) == (2, pytest.approx(1))
 
 
 def test_holdouts_differ_and_leave_every_class_a_row():
@@ -78,3 +83,51 @@ def test_holdouts_differ_and_leave_every_class_a_row():
     for held in holdouts:
         assert_allclose(np.bincount(classes[held], minlength=3), [15, 5, 0], atol=1)
         assert 199 not in held
+
+
+def by_svd(g):
+    left, values, right = np.linalg.svd(g / np.linalg.norm(g), full_matrices=False)
+    for a, b, c in POLYNOMIALS:
+        values = a * values + b * values**3 + c * values**5
+    return left * values @ right
+
+
+def test_levelling_brings_singular_values_near_one():
+    for value in np.geomspace(0.002, 0.9999, 500):
+        found = np.diag(levelled(np, np.diag([value, np.sqrt(1 - value**2)])))
+        assert 0.2 < found[0] < 2
+    assert not levelled(np, np.zeros((3, 2))).any()
+
+
+@pytest.mark.parametrize("sizes", [(5, 19), (37, 6), (1, 4), (4, 1)])
+def test_muon_moves_the_named_matrices_along_their_levelled_momentum(backend, sizes):
+    rng, device = np.random.default_rng(0), resolve(backend[0])
+    net = stacked(sizes[0], [layers.Dense(sizes[1])], "linear")
+    x, y = (rng.normal(size=(50, size)) for size in sizes)
+    state = {slot + "w0": rng.normal(size=sizes) for slot in ("", "m.", "v.")}
+    state |= {slot + "b0": np.zeros((1, sizes[1])) for slot in ("", "m.", "v.")}
+    scalars = Adam(0.1).scalars(range(1)) | {"step": 0, "momentum": 0.8}
+    scalars |= {"pace.w0": 0.5, "muon.w0": 3.0}
+    feed = Feed(50, {"x": device.asarray(x), "y": device.asarray(y)})
+    job = Job({name: device.asarray(array) for name, array in state.items()}, (feed,), scalars)
+    sweep = Sweep(Train(net, MUON, ("m", "v")), 50)
+    (outcome,) = engines.select(backend[1], device).run((sweep,), [job])
+
+    errors = (x @ state["w0"] - y) / 50
+    velocity = 0.8 * state["m.w0"] + x.T @ errors
+    expected = state["w0"] - 0.1 * 0.5 * 3 * by_svd(x.T @ errors + 0.8 * velocity)
+    assert_allclose(to_host(outcome.state["w0"]), expected, atol=1e-9)
+    assert_allclose(to_host(outcome.state["m.w0"]), velocity, atol=1e-9)
+    assert_allclose(to_host(outcome.state["b0"])[0], -0.1 * np.sign(errors.sum(axis=0)), atol=1e-4)
+
+
+@pytest.mark.parametrize("block", [3, 512])
+def test_a_view_whitens_and_folds_away(block, monkeypatch):
+    monkeypatch.setattr(views, "BLOCK", block)
+    rng, chosen = np.random.default_rng(0), np.array([0, 2, 3, 5, 6, 7])
+    x = (rng.normal(size=(500, 8)) + rng.normal(size=(500, 1))).astype(np.float32)
+    view, weights = View.learn(Inputs(x), chosen, 1.0, 9), rng.normal(size=(9, 4))
+    seen = view.apply(Inputs(x))
+    assert_allclose(np.corrcoef(seen[:, :3].T), np.eye(3), atol=0.02)
+    assert_allclose(seen.var(axis=0), [*view.variances, 0, 0, 0], rtol=1e-4)
+    assert_allclose(x[:, chosen] @ view.fold(weights), seen @ weights, atol=1e-4)

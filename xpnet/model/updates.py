@@ -15,6 +15,7 @@ Slots: TypeAlias = Sequence[Array]
 Move: TypeAlias = tuple[Array, Array, Slots]
 """`w`, `g` and `slots`, as a link leaves them."""
 
+OWN = "shrink", "toll", "muon"
 CLIP_EPS = 1e-6
 """Added to the gradients' norm, as PyTorch does."""
 
@@ -47,12 +48,12 @@ def clip(xp: Namespace, gradients: Arrays, s: Scalars) -> Arrays:
 def own_settings(s: Scalars, name: str) -> Scalars:
     """The settings of one parameter, say `w0`, if it has a `pace.w0`: a factor on the `rate`.
 
-    It may then also have its own `shrink.w0` and `toll.w0`. These are scalars and no part of a
-    layer, so that networks which differ only in them share their compiled code.
+    It may then also have its own of each of `OWN`, such as `toll.w0`. These are scalars and no
+    part of a layer, so that networks which differ only in them share their compiled code.
     """
     if f"pace.{name}" not in s:
         return s
-    own = {key: s[f"{key}.{name}"] for key in ("shrink", "toll") if f"{key}.{name}" in s}
+    own = {key: s[f"{key}.{name}"] for key in OWN if f"{key}.{name}" in s}
     return {**s, **own, "rate": s["rate"] * s[f"pace.{name}"]}
 
 

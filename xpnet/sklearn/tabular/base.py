@@ -71,7 +71,7 @@ class BaseTabular(Estimator, ABC):
         self,
         *,
         n_members: int | None = None,
-        hidden_layer_sizes: Sequence[int] | int = (128, 128, 128),
+        hidden_layer_sizes: Sequence[int] | int = (96, 96, 96),
         epochs: int | None = None,
         device: str | Device = "cpu",
         random_state: Any = None,

@@ -29,10 +29,10 @@ class TabularClassifier(HostScore, ClassifierMixin, BaseTabular):
     Parameters
     ----------
     n_members : int, optional
-        The networks of each of the three kinds. By default 2, or 4 below 3,000 rows.
+        The networks of each of the four kinds. By default 2, or 4 below 3,000 rows.
     hidden_layer_sizes : sequence of int
     epochs : int, optional
-        By default 64: more for 224 rows or fewer, and fewer beyond 20,000.
+        By default 24: more for 384 rows or fewer, and fewer beyond 20,000.
     class_weight : dict or "balanced", optional
         Multiplies the rows' weights, and so shifts the probabilities towards the heavier classes.
     device : {"cpu", "cuda", "cuda:N", "auto"} or xpnet.Device
@@ -75,7 +75,7 @@ class TabularClassifier(HostScore, ClassifierMixin, BaseTabular):
         self,
         *,
         n_members: int | None = None,
-        hidden_layer_sizes: Sequence[int] | int = (128, 128, 128),
+        hidden_layer_sizes: Sequence[int] | int = (96, 96, 96),
         epochs: int | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
         device: str | Device = "cpu",
@@ -213,7 +213,7 @@ class TabularRegressor(HostScore, RegressorMixin, BaseTabular):
         loss: str = "squared_error",
         quantile: float | None = None,
         n_members: int | None = None,
-        hidden_layer_sizes: Sequence[int] | int = (128, 128, 128),
+        hidden_layer_sizes: Sequence[int] | int = (96, 96, 96),
         epochs: int | None = None,
         device: str | Device = "cpu",
         random_state: Any = None,

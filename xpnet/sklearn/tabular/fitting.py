@@ -105,8 +105,7 @@ def _network(point: Checkpoint) -> Network:
 def _spread_task(plan: Plan, held: Sequence[np.ndarray]) -> Task:
     """It sees none of the rows on which it will be calibrated."""
     loss = Quantile(intervals.LEVELS)
-    hidden = tuple(min(size, intervals.WIDTH) for size in plan.hidden[:2])
-    own = plan._replace(hidden=hidden, outputs=loss.per_target * plan.outputs, output=loss)
+    own = plan._replace(hidden=plan.hidden[:2], outputs=loss.per_target * plan.outputs, output=loss)
     return Task(SPREAD, own, np.concatenate(held[: intervals.HOLDOUTS]))
 
 

@@ -13,8 +13,8 @@ from scipy.optimize import linprog
 LEVELS = 0.05, 0.5, 0.95
 LOW, MEDIAN, HIGH = range(3)
 """The quantiles of that network, and their places."""
-WIDTH, HOLDOUTS = 64, 4
-"""The most neurons in a layer of that network, and the most holdouts that it does without."""
+HOLDOUTS = 4
+"""The most holdouts that the network does without, and that so can serve to calibrate."""
 MOST_ROWS = 5_000
 """The held-out rows that a model keeps a record of."""
 ROWS_FOR_A_TERM = 2.5

@@ -19,6 +19,8 @@ EVENNESS = 3.0
 """The pull towards equal shares. It fades as the held-out rows grow in number."""
 LEAST_SHARE = 0.02
 """A smaller share is not worth its time in prediction."""
+MOST_SNAPSHOTS = 4
+"""Each takes time in every prediction, once for each member."""
 REWEIGHTINGS = 20
 """Rounds of weighted least squares that stand in for another loss."""
 LEAST_ERROR, LEAST_RATE = 1e-3, 1e-6
@@ -88,7 +90,7 @@ class Judge(NamedTuple):
         for _ in range(1 if self.loss == Linear() else REWEIGHTINGS):
             stress = weight * self._stress(np.tensordot(shares, errors, 1), y)
             weighted = (errors * np.sqrt(stress)).reshape(len(errors), -1)
-            shares = best_shares(weighted @ weighted.T, len(y))
+            shares = best_shares(weighted @ weighted.T, len(y), MOST_SNAPSHOTS)
         return shares
 
     def _stress(self, errors: np.ndarray, y: np.ndarray) -> np.ndarray | float:
@@ -101,17 +103,21 @@ class Judge(NamedTuple):
         return np.abs(slope) / np.maximum(np.abs(errors), LEAST_ERROR)
 
 
-def best_shares(products: np.ndarray, rows: int) -> np.ndarray:
+def best_shares(products: np.ndarray, rows: int, most: int) -> np.ndarray:
     """The shares `s` with the least squared error, `s @ products @ s`, among those adding up to 1.
 
     That error is `|root @ s|²`. Asking in the same least-squares problem for a sum of 1 yields a
-    multiple of the answer.
+    multiple of the answer. While more than `most` have a share, the smallest drops out.
     """
     count = len(products)
     root = np.linalg.cholesky(
         products / (products.diagonal().mean() or 1) + EVENNESS / rows * np.eye(count)
     ).T
     shares, _ = nnls(np.vstack([root, np.ones(count)]), np.append(np.zeros(count), 1))
+    if np.count_nonzero(shares) > most:
+        kept = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares) - 1]
+        shares[:] = 0
+        shares[kept] = best_shares(products[np.ix_(kept, kept)], rows, most)
     shares[shares < LEAST_SHARE * shares.sum()] = 0
     return shares / shares.sum()
 

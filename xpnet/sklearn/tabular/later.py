@@ -62,6 +62,8 @@ def find_clock(rows: ReadRows) -> Clock | None:
         return None
     cut = min(np.quantile(times[np.isfinite(times)], 1 - LATEST, method="lower"), known[-2])
     inputs = [encoder.layout.inputs_of((each, VALUE)) for each in places]
+    if sum(map(len, inputs)) == encoder.width:
+        return None
     own = int(encoder.layout.inputs_of((place, VALUE))[0])
     last = rows.take(np.array([np.nanargmax(times)])).inputs().matrix[0, own]
     return Clock(own, float(last) + MARGIN, np.flatnonzero(times > cut), np.concatenate(inputs))

@@ -3,6 +3,7 @@
 The gates and the rates by layer follow RealMLP (Holzmüller, Grinsztajn and Steinwart, 2024).
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -17,51 +18,95 @@ from ...model.gates import Gated
 from ...model.initialisers import Constant, Initialiser, Normal
 from ...model.layers import Dense, Layer
 from ...model.losses import Output
+from ...model.muon import MUON
+from ...model.steps import Train
 from ...model.types import Array, Arrays
 from ...optimizers import Adam
-from ...schedules import CosineDecay
 from ...state.checkpoint import Checkpoint, architecture, create, draw, stacked
 from ...training.loop import Options, RowOrder, Trainer, begin
 from ...training.stopping import Run, StoppingRule
+from .views import View
 
 
 class Kind(NamedTuple):
     """The settings in which networks differ."""
 
     name: str
-    activation: str
     ramps: bool = True
     """Whether numbers come with their piecewise-linear encoding."""
-    evidence: float = 0.0
-    """What an input must show in `Survey.evidence` to be used at all."""
+    inputs_for_a_row: float = 1.0
+    inputs_anyway: int = 512
+    """It takes as many inputs as the larger of those allows: the ones with the most evidence."""
+    whitening: float = 0.0
+    """The strength of its `View`."""
+    muon: float = 0.0
+    """How far Muon moves a hidden weight in a step, over its rate. With 0, Adam trains them."""
     reach: float = 1.0
     """The deviation of the first layer's sums at the start."""
-    first_pace: float = 0.3
-    """The first layer's rate, as a share of what a later layer of that size has."""
+    ramp_gate: float = 0.3
+    """Where a ramp's gate starts. Other gates start at 1."""
+    first_pace: float = 1.0
+    last_pace: float = 1.0
+    """Those layers' rates, as shares of what another layer of that size has."""
+    bias_pace: float = 0.3
     gate_pace: float = 0.2
     toll: float = 0.0
     """How hard gates are pushed shut."""
-    decay: float = 6.0
+    decay: float = 2.0
     """Weight decay: a weight without gradient ends at exp(-decay) of its start."""
     length: float = 1.0
     """Its share of the epochs."""
+    breadth: float = 1.0
+    """Its share of the neurons in each layer."""
 
 
-KINDS = (
-    Kind("smooth", "silu", ramps=False, reach=1.7, first_pace=0.85),
-    Kind("sharp", "relu"),
-    Kind("sparse", "relu", evidence=3.0, gate_pace=0.5, toll=0.25, decay=2.0, length=0.25),
+SMOOTH = Kind(
+    "smooth",
+    ramps=False,
+    whitening=0.5,
+    muon=2.5,
+    reach=0.7,
+    first_pace=0.4,
+    gate_pace=0.5,
+    decay=1.5,
 )
-SPREAD = Kind("spread", "relu", gate_pace=0.5, toll=0.1, decay=2.0, length=0.25)
+SHARP = Kind("sharp", whitening=0.4, muon=2.5, reach=0.7, first_pace=0.7, toll=0.1)
+SPARSE = Kind(
+    "sparse",
+    inputs_for_a_row=1 / 6,
+    inputs_anyway=24,
+    reach=1.2,
+    ramp_gate=0.1,
+    last_pace=0.3,
+    bias_pace=0.05,
+    gate_pace=1.0,
+    toll=0.15,
+    length=2 / 3,
+    breadth=2 / 3,
+)
+BROAD = Kind(
+    "broad",
+    ramps=False,
+    inputs_anyway=1536,
+    reach=0.5,
+    first_pace=0.3,
+    bias_pace=0.05,
+    gate_pace=0.05,
+    decay=3.0,
+    length=2 / 3,
+    breadth=2 / 3,
+)
+KINDS = SMOOTH, SHARP, SPARSE, BROAD
+SPREAD = SPARSE._replace(name="spread", toll=0.1, length=0.5)
 """The network whose quantiles show how hard each row is to predict."""
-SCOUT, TIMELESS = Kind("scout", "relu", length=0.2), Kind("timeless", "relu", length=0.5)
+SCOUT, TIMELESS = SHARP._replace(name="scout", length=1 / 3), SHARP._replace(name="timeless")
 """The networks for rows from after the training period: see `later.py`."""
 
-RATE, BIAS_PACE, BETAS, DROPOUT = 0.1, 0.05, (0.9, 0.95), 0.1
-RAMP_GATE = 0.3
-"""Where a ramp's gate starts. Other gates start at 1."""
+ACTIVATION, RATE, BETAS, MOMENTUM = "silu", 0.1, (0.9, 0.95), 0.8
+MUON_BATCHES = 4
+"""Muon's steps cost more and go further, so each takes so many of Adam's batches."""
 MOST_SHRINK = 0.012
-"""The most that decay takes off a weight in one step, however short the run."""
+"""The most that decay takes off a weight for one of Adam's batches, however short the run."""
 SNAPSHOTS = 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1
 """The points of a member's run at which a copy of it is kept."""
 SPAN_ROWS = 100_000
@@ -80,18 +125,6 @@ class Plan(NamedTuple):
     progress: bool | None
 
 
-class Survey(NamedTuple):
-    """What is known of each input before training."""
-
-    is_ramp: np.ndarray
-    variances: np.ndarray
-    evidence: np.ndarray
-    """Its correlation with the target on the member's rows, in standard errors."""
-
-    def take(self, inputs: np.ndarray) -> "Survey":
-        return Survey(*(field[inputs] for field in self))
-
-
 def default_members(rows: int) -> int:
     """Small tables need more holdouts to judge by, and can afford them."""
     return 4 if rows < 3000 else 2
@@ -102,9 +135,9 @@ def default_batch_size(rows: int) -> int:
 
 
 def default_epochs(rows: int) -> int:
-    """64, but more where that would be few steps, and fewer beyond 20,000 rows."""
-    steps = math.ceil(rows / default_batch_size(rows))
-    return max(round(64 * min(1, math.sqrt(20_000 / rows))), 512 // steps, 16)
+    """24, but more where that would be few steps, and fewer beyond 20,000 rows."""
+    steps = math.ceil(rows / (MUON_BATCHES * default_batch_size(rows)))
+    return max(round(24 * min(1, math.sqrt(20_000 / rows))), 96 // steps, 8)
 
 
 class Portions(RowOrder):
@@ -127,9 +160,9 @@ class Portions(RowOrder):
 class Snapshots(StoppingRule):
     """Keep an ordinary network on the host at each of `SNAPSHOTS`, by its number of epochs."""
 
-    def __init__(self, kind: Kind, epochs: int, portions: Portions) -> None:
+    def __init__(self, epochs: int, portions: Portions, view: View) -> None:
         self.kept: dict[int, Checkpoint] = {}
-        self._kind, self._portions = kind, len(portions.labels)
+        self._view, self._portions = view, len(portions.labels)
         self._stops = [self._portions * math.ceil(share * epochs) for share in SNAPSHOTS]
         self._longest = 1 if self._portions > 1 else max(1, SPAN_ROWS // portions.labels[0].rows)
 
@@ -142,46 +175,54 @@ class Snapshots(StoppingRule):
         point = run.checkpoint
         if point.epochs in self._stops:
             state = {name: to_host(array) for name, array in point.parameters.items()}
-            state["w0"] = state["gate0"] * state["w0"]
-            net = architecture(point.net.sizes, self._kind.activation, point.net.output)
+            state["w0"] = self._view.fold(state["gate0"] * state["w0"])
+            sizes = len(state["w0"]), *point.net.sizes[1:]
+            net = architecture(sizes, ACTIVATION, point.net.output)
             kept = create(net, point.dtype, CPU, 0, net.layers(state))
             self.kept[point.epochs // self._portions] = kept
         return False
 
 
 def start(
-    kind: Kind, plan: Plan, portions: Portions, survey: Survey, seed: int
+    kind: Kind, plan: Plan, portions: Portions, view: View, plain: int, seed: int
 ) -> tuple[Trainer, Snapshots]:
-    """A trainer for one network, and the rule that will hold its snapshots."""
+    """A trainer for one network, and the rule that will hold its snapshots.
+
+    The encoder's inputs from `plain` on are ramps.
+    """
     epochs, examples = math.ceil(kind.length * plan.epochs), portions.labels[0]
-    turns, admitted = epochs * len(portions.labels), survey.evidence >= kind.evidence
-    gate = np.where(survey.is_ramp, RAMP_GATE, 1) * admitted
-    fans = [max(float(survey.variances @ gate**2), 1.0), *plan.hidden]
+    hidden = [math.ceil(kind.breadth * size) for size in plan.hidden]
+    gate = np.where(view.inputs < plain, 1, kind.ramp_gate)
+    fans = [max(float(view.variances @ gate**2), 1.0), *hidden]
 
-    net = stacked(len(gate), _layers(plan, kind.activation), plan.output)
-    starts = _starts(fans, kind.reach) | {"gate0": Constant(gate[:, None])}
-    first, *others = draw(net, np.random.default_rng(seed), starts)
-    first = first * admitted[:, None]  # with its gate at zero too, neither ever gets a gradient
-    point = create(net, "float32", plan.device, seed, [[first, *others]])
+    net = stacked(view.width, _layers([*hidden, plan.outputs]), plan.output)
+    gates = np.pad(gate, (0, view.width - len(gate)))[:, None]
+    starts = _starts(fans, kind.reach) | {"gate0": Constant(gates)}
+    weights = draw(net, np.random.default_rng(seed), starts)
+    point = create(net, "float32", plan.device, seed, [weights])
 
-    rule = Snapshots(kind, epochs, portions)
+    turns, batches = epochs * len(portions.labels), MUON_BATCHES if kind.muon else 1
+    steps = turns * math.ceil(examples.rows / (batches * plan.batch_size))
+    shrink = min(2 * kind.decay / steps, batches * MOST_SHRINK)  # the schedule's mean is a half
+    adam = Adam(RATE, BETAS, schedule=lambda turn: 1 - turn / turns)
+    rule = Snapshots(epochs, portions, view)
     trainer = Trainer(
-        begin(point, Adam(RATE, BETAS, schedule=CosineDecay(turns)), examples),
+        begin(point, adam, examples),
         examples,
         None,
-        Options(turns, plan.batch_size, dropout=DROPOUT, progress=plan.progress),
+        Options(turns, batches * plan.batch_size, progress=plan.progress),
+        step=Train(net, MUON, adam.slots),
         order=portions,
         rule=rule,
-        scalars=_scalars(kind, fans, turns * math.ceil(examples.rows / plan.batch_size)),
+        scalars=_paces(kind, fans, shrink) | _muon_steps(kind, [len(gate), *hidden]),
     )
     return trainer, rule
 
 
-def _layers(plan: Plan, activation: str) -> list[Layer]:
-    first, *others = *plan.hidden, plan.outputs
-    layers: list[Layer] = [Gated(first)]
-    for width in others:
-        layers += [Activation(activation), Dense(width)]
+def _layers(widths: Sequence[int]) -> list[Layer]:
+    layers: list[Layer] = [Gated(widths[0])]
+    for width in widths[1:]:
+        layers += [Activation(ACTIVATION), Dense(width)]
     return layers
 
 
@@ -196,12 +237,21 @@ def _starts(fans: Sequence[float], reach: float) -> dict[str, Initialiser]:
     return starts
 
 
-def _scalars(kind: Kind, fans: Sequence[float], steps: int) -> dict[str, float]:
+def _paces(kind: Kind, fans: Sequence[float], shrink: float) -> dict[str, float]:
     """Each parameter's pace and decay, as `updates.own_settings` reads them. Only weights decay."""
-    shrink = min(2 * kind.decay / steps, MOST_SHRINK)  # the schedule's mean is a half
     scalars = {"toll.gate0": kind.toll, "pace.gate0": kind.gate_pace}
+    shares = {len(fans) - 1: kind.last_pace, 0: kind.first_pace}
     for depth, fan in enumerate(fans):
-        pace = (1 if depth else kind.first_pace) / math.sqrt(fan)
+        pace = shares.get(depth, 1) / math.sqrt(fan)
         scalars |= {f"pace.w{depth}": pace, f"shrink.w{depth}": shrink / (RATE * pace)}
-        scalars[f"pace.b{depth}"] = BIAS_PACE
+        scalars[f"pace.b{depth}"] = kind.bias_pace
     return scalars
+
+
+def _muon_steps(kind: Kind, sizes: Sequence[int]) -> dict[str, float]:
+    """A levelled matrix's elements are about 1 over the root of its longer side."""
+    if not kind.muon:
+        return {}
+    shapes = enumerate(itertools.pairwise(sizes))
+    steps = {f"muon.w{depth}": kind.muon * math.sqrt(max(shape)) for depth, shape in shapes}
+    return steps | {"momentum": MOMENTUM}

@@ -10,12 +10,11 @@ import numpy as np
 from ...data.examples import Examples
 from ...data.scaling import moments
 from ...data.splits import stratified
-from ...devices import to_host
-from ...model.types import Array
 from ...state.checkpoint import Checkpoint
 from ...training.loop import train
-from .encoder import ReadRows
-from .members import Kind, Plan, Portions, Survey, start
+from .encoder import Inputs, ReadRows
+from .members import Kind, Plan, Portions, start
+from .views import View
 
 HOLDOUT_SHARE, HOLDOUT_ROWS = 0.1, 10_000
 """What a member holds out: this share of the rows, but no more than so many."""
@@ -23,8 +22,8 @@ WHOLE_ON_CPU, WHOLE_ON_GPU = 2**26, 2**29
 """A table with more inputs than this is encoded anew in each epoch, a portion at a time."""
 PORTION_INPUTS, PORTION_ROWS = 2**24, 10_000
 """A portion has about so many inputs, but at least so many rows."""
-MOST_INPUTS = 640
-"""A network takes at most so many inputs, or one for each row if that is more."""
+MOST_PADDING = 2**26
+"""Zeros that a network can train on, over all its epochs, in the time of one compilation."""
 
 
 class Labelled(NamedTuple):
@@ -87,24 +86,19 @@ def train_all(
     encode = functools.lru_cache(1)(lambda number: rows.x.take(portions[number]).inputs())
 
     @functools.cache
-    def loader(inputs: tuple[int, ...]) -> Callable[[int], Array]:
-        chosen = np.array(inputs)
-        return functools.lru_cache(1)(lambda n: device.asarray(encode(n).select(chosen)))
+    def look(inputs: tuple[int, ...], whitening: float, width: int) -> tuple[View, Callable]:
+        view = View.learn(encode(0), np.array(inputs), whitening, width)
+        return view, functools.lru_cache(1)(lambda n: device.asarray(view.apply(encode(n))))
 
-    is_ramp = np.arange(encoder.width) >= encoder.plain
-    variances = moments(encode(0).matrix, None, "X").deviation[0] ** 2
+    chosen = _choose_inputs(tasks, rows.x, encode(0), targets[portions[0]], portions[0])
     trainers, trained = [], []
-    for kind, plan, held, hidden_inputs in tasks:
-        labels = [_labels(rows, held, portion, plan) for portion in portions]
-        surveyed = to_host(labels[0].order)[:, 0]
-        evidence = _evidence(encode(0).matrix, variances, targets[portions[0]], surveyed)
-        evidence[hidden_inputs] = -np.inf
-        survey = Survey(is_ramp, variances, evidence)
-        inputs = _choose_inputs(kind, survey, max(MOST_INPUTS, len(rows.y)))
-        source = Portions(loader(tuple(inputs.tolist())), labels)
-        trainer, rule = start(kind, plan, source, survey.take(inputs), int(rng.randint(2**31)))
+    for task, inputs, width in zip(tasks, chosen, _widths(tasks, chosen, len(rows.y)), strict=True):
+        view, load = look(tuple(inputs.tolist()), task.kind.whitening, width)
+        source = Portions(load, [_labels(rows, task.held, each, task.plan) for each in portions])
+        seed = int(rng.randint(2**31))
+        trainer, rule = start(task.kind, task.plan, source, view, encoder.plain, seed)
         trainers.append(trainer)
-        trained.append(Trained(kind, inputs, rule.kept))
+        trained.append(Trained(task.kind, inputs, rule.kept))
     train(trainers)
     for trainer in trainers:
         if trainer.history.diverged:
@@ -114,10 +108,34 @@ def train_all(
     return [[next(results) for _ in team] for team in teams]
 
 
-def _choose_inputs(kind: Kind, survey: Survey, most: int) -> np.ndarray:
-    """The inputs that suit the kind. If those are too many, the ones with the most evidence."""
-    suitable = np.flatnonzero(kind.ramps | ~survey.is_ramp)
-    return np.sort(suitable[np.argsort(-survey.evidence[suitable], kind="stable")[:most]])
+def _choose_inputs(
+    tasks: Sequence[Task], x: ReadRows, encoded: Inputs, targets: np.ndarray, portion: np.ndarray
+) -> list[np.ndarray]:
+    """The inputs that suit each task. If they are too many, those with the most evidence.
+
+    That comes from the task's own rows in one portion, so that held-out rows stay unseen.
+    """
+    variances, chosen = moments(encoded.matrix, None, "X").deviation[0] ** 2, []
+    for kind, _, held, hidden_inputs in tasks:
+        inputs = np.arange(x.encoder.width if kind.ramps else x.encoder.plain)
+        most = max(kind.inputs_anyway, int(kind.inputs_for_a_row * x.count))
+        if len(inputs := np.setdiff1d(inputs, hidden_inputs)) > most:
+            seen = np.flatnonzero(np.isin(portion, held, invert=True))
+            evidence = _evidence(encoded.matrix, variances, targets, seen)[inputs]
+            inputs = np.sort(inputs[np.argsort(-evidence, kind="stable")[:most]])
+        chosen.append(inputs)
+    return chosen
+
+
+def _widths(tasks: Sequence[Task], chosen: Sequence[np.ndarray], rows: int) -> list[int]:
+    """Networks that differ only in their inputs get the same width, if that saves time."""
+    codes = [(task.plan, bool(task.kind.muon), task.kind.breadth) for task in tasks]
+    widths = []
+    for code, inputs, task in zip(codes, chosen, tasks, strict=True):
+        widest = max(len(each) for other, each in zip(codes, chosen, strict=True) if other == code)
+        padding = (widest - len(inputs)) * rows * task.plan.epochs
+        widths.append(widest if padding <= MOST_PADDING else len(inputs))
+    return widths
 
 
 def _portions(x: ReadRows, plan: Plan, rng: np.random.RandomState) -> list[np.ndarray]:
