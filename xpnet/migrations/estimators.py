@@ -10,7 +10,7 @@ from ..sklearn.mlp.descent import Course
 from ..sklearn.mlp.draws import Shuffles
 from ..sklearn.mlp.tally import Tally
 from ..sklearn.mlp.weights import Weights
-from ..sklearn.tabular.blend import Blend, Member
+from ..sklearn.tabular.blending import Blend, Member
 from ..sklearn.tabular.encoder import Category, Encoder, Number
 from ..sklearn.tabular.estimators import TabularRegressor
 from ..sklearn.tabular.reading import levels

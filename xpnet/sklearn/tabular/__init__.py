@@ -1,4 +1,4 @@
-"""Raw tables. `reading` reads, `encoder` and `layout` encode, `members` train, `blend` mixes."""
+"""Raw tables. `reading` reads, `encoder` and `layout` encode, `recipe` trains, `blending` mixes."""
 
 from .estimators import TabularClassifier, TabularRegressor
 

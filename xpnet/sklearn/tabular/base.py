@@ -23,11 +23,11 @@ from ..checks import host_values
 from .display import by_name, column_table
 from .encoder import Encoder, Inputs
 from .fitting import fit_blend
-from .members import Plan, default_batch_size, default_epochs, default_members
 from .names import find_columns, learn_names
 from .reading.columns import Column
 from .reading.sources import open_table
 from .reading.values import Unreadable
+from .recipe import Plan, default_batch_size, default_epochs, default_members
 from .stored import PARTS
 from .tasks import Labelled
 

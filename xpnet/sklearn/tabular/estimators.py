@@ -14,7 +14,7 @@ from ...errors import check_number
 from ...model.losses import Absolute, Output, Quantile
 from ..labels import Labels
 from .base import BaseTabular, HostScore
-from .blend import mix
+from .blending import mix
 from .targets import check_labels, check_values, wild
 
 ENCODED_CLASSES = 8

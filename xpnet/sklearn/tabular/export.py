@@ -12,7 +12,7 @@ from ...engines.compiler.traced import Traced
 from ...state import onnx
 from ...state.onnx import OnnxTracer
 from ..export import notes, probabilities
-from .blend import Blend, Member
+from .blending import Blend, Member
 from .encoder import Encoder
 from .layout import THURSDAY, Layout, Levels, bounded, ramps, scaled
 from .lookup import read_codes

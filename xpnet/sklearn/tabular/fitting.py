@@ -9,11 +9,11 @@ from ...model.losses import Quantile
 from ...network import Network
 from ...state.checkpoint import Checkpoint
 from . import intervals
-from .blend import Blend, Later, Member
+from .blending import Blend, Later, Member
 from .importances import importances
 from .judging import Exam, Judge, predict
 from .later import Clock, find_clock, timeless_share
-from .members import KINDS, SCOUT, SPREAD, TIMELESS, Plan
+from .recipe import KINDS, SCOUT, SPREAD, TIMELESS, Plan
 from .tasks import HOLDOUT_ROWS, Labelled, Task, Trained, holdouts, train_all
 
 EXAM_OUTPUTS, EXAM_INPUTS, LEAST_EXAM = 2**18, 2**24, 256

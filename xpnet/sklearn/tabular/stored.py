@@ -9,7 +9,7 @@ from ...network import Network
 from ...state.packing import Part
 from ..labels import Labels
 from . import intervals
-from .blend import Blend, Later, Member
+from .blending import Blend, Later, Member
 from .encoder import Category, Encoder, Number
 from .reading.parsing import Reading
 

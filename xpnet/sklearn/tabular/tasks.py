@@ -13,7 +13,7 @@ from ...data.splits import stratified
 from ...state.checkpoint import Checkpoint
 from ...training.loop import train
 from .encoder import Inputs, ReadRows
-from .members import Kind, Plan, Portions, start
+from .recipe import Kind, Plan, Portions, start
 from .views import View
 
 HOLDOUT_SHARE, HOLDOUT_ROWS = 0.1, 10_000

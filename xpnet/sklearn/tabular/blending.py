@@ -9,7 +9,6 @@ from ...devices import Device
 from ...network import Network
 from . import intervals
 from .encoder import Inputs
-from .members import Kind
 
 
 class Member(NamedTuple):
@@ -22,15 +21,6 @@ class Member(NamedTuple):
 
     def to(self, device: str | Device) -> "Member":
         return self._replace(networks=[network.to(device) for network in self.networks])
-
-
-class Part(NamedTuple):
-    """What pickles of xpnet 0.1.0 hold in place of members."""
-
-    kind: Kind
-    epochs: int
-    networks: list[Network]
-    share: float
 
 
 class Later(NamedTuple):
