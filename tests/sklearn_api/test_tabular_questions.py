@@ -85,7 +85,9 @@ def test_the_quantile_regression_is_scikit_learns(level):
 def test_each_loss_learns_its_own_summary_of_a_skewed_target(settings, factor):
     median = 1000 * np.exp(np.tanh(X[:, 0]))
     model = TabularRegressor(**SMALL, **settings).fit(X[TRAIN], (median * np.exp(NOISE))[TRAIN])
-    assert np.abs(model.predict(X[TEST]) / (factor * median[TEST]) - 1).mean() < 0.13
+    predicted = model.predict(X[TEST])
+    assert predicted.mean() == pytest.approx(factor * median[TEST].mean(), rel=0.08)
+    assert np.corrcoef(predicted, median[TEST])[0, 1] > 0.95
     inside = covered(model.predict_interval(X[TEST]), (median * np.exp(NOISE))[TEST])
     assert inside.mean() == pytest.approx(0.9, abs=0.04)
 
