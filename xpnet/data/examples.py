@@ -206,7 +206,7 @@ def _check_targets(schema: Schema, table: Table, y: Array) -> None:
     if takes == "counts" and (found := find(y, lambda block: block < 0)):
         where = table.where(*found[:2])
         raise ValueError(f"{table.name} has {found[2]:g} at {where}, but counts cannot be negative")
-    if takes in ("amounts", "counts"):
+    if net.loss.is_quantity:
         return
     if codes:
         found = find(y, lambda block: (block < 0) | (block >= outputs) | (block != xp.floor(block)))

@@ -1,6 +1,7 @@
-"""Users' arrays through scikit-learn's validation, which is left out only where it must pass.
+"""Checking the arrays that users give to an estimator.
 
-It takes longer than predicting a few rows, or than training on a small chunk.
+scikit-learn's validation takes longer than predicting a few rows or training on a small chunk. So
+it is skipped for data that would plainly pass, and run for all other data.
 """
 
 from decimal import Decimal
@@ -21,12 +22,12 @@ DTYPES = (np.float64, np.float32)
 
 
 def check_inputs(model: Any, X: Any) -> Any:
-    """`X` for a prediction, which itself notices values that are not finite."""
+    """`X`, checked for a prediction. NaN and infinity may be left for the predictor to notice."""
     if (known := _recognise(model, X)) is not None:
         return known
     X = _check_names(model, X, reset=False)
-    if _is_away(X):
-        table = _read_away(model, X, reset=False)
+    if _stays_on_device(X):
+        table = _read_on_device(model, X, reset=False)
         return table.matrix(table.origin) if is_on_card(X) or library(X) else X
     if _needs_converting(X):
         validate_data(model, X, reset=False, skip_check_array=True)
@@ -36,7 +37,7 @@ def check_inputs(model: Any, X: Any) -> Any:
 
 def explain(model: Any, X: Any) -> None:
     """Raise scikit-learn's own error for `X` if it has one, since programs look for its words."""
-    if not _is_away(X):
+    if not _stays_on_device(X):
         check_array(X, accept_sparse="csr", estimator=model, input_name="X")
 
 
@@ -45,7 +46,7 @@ def check_rows(
 ) -> tuple[Any, Any, np.ndarray | None]:
     """A data set with finite float inputs, and with `y` a vector unless it has several columns."""
     y = host_values(y, "y")
-    if reset and is_plain(X) and X.shape[1]:  # all that scikit-learn would learn from it
+    if reset and is_plain(X) and X.shape[1]:  # its width is all there is to learn
         model._column_names, model.n_features_in_ = None, X.shape[1]
         vars(model).pop("feature_names_in_", None)
         reset = False
@@ -65,8 +66,8 @@ def check_rows(
 
 
 def _validate_rows(model: Any, X: Any, y: Any, reset: bool) -> tuple[Any, Any]:
-    if _is_away(X):
-        table = _read_away(model, X, reset)
+    if _stays_on_device(X):
+        table = _read_on_device(model, X, reset)
         table.check_finite(X := table.matrix(resolve(model.device)))
         y = check_array(y, accept_sparse="csr", ensure_2d=False, dtype=None, input_name="y")
         check_consistent_length(X, y)
@@ -78,7 +79,7 @@ def _validate_rows(model: Any, X: Any, y: Any, reset: bool) -> tuple[Any, Any]:
     return validate_data(model, X, y, reset=reset, **settings)
 
 
-def _read_away(model: Any, X: Any, reset: bool) -> Table:
+def _read_on_device(model: Any, X: Any, reset: bool) -> Table:
     """Check the columns of data that is to stay on its device."""
     table = Table(X, "X")
     if table.ndim != 2:
@@ -89,10 +90,10 @@ def _read_away(model: Any, X: Any, reset: bool) -> Table:
 
 
 def _check_names(model: Any, X: Any, reset: bool) -> Any:
-    """`X` with its columns in the order of training, where scikit-learn would not look.
+    """`X` with its columns in the order of training, if scikit-learn would ignore their names.
 
-    That is where the names are not text, such as years, either now or in training. Mere positions
-    beside names that are text are left to its warning.
+    It ignores names that are not text, such as years, whether they come now or came in training.
+    If one side has text and the other only the default names 0, 1, 2..., it warns, and that stands.
     """
     refuse_masked(join_list(X), "X")
     given = column_names(X)
@@ -177,27 +178,28 @@ def _recognise(model: Any, X: Any) -> Any:
 
 
 def _recognise_rows(model: Any, X: Any, y: Any) -> tuple[Any, np.ndarray] | None:
+    """`X` and `y` if they would plainly pass scikit-learn's validation, or else None."""
     X = _recognise(model, X)
     sound = (
         X is not None
         and type(y) is np.ndarray
         and y.ndim in (1, 2)
         and y.size >= len(y) == X.shape[0]
-        and _has_no_gaps(y)
-        and _has_no_gaps(X.data if issparse(X) else X)
+        and _is_finite(y)
+        and _is_finite(X.data if issparse(X) else X)
     )
     return (X, y) if sound else None
 
 
-def _has_no_gaps(array: np.ndarray) -> bool:
-    """Python objects have been searched by `host_values`."""
+def _is_finite(array: np.ndarray) -> bool:
+    """Text counts as finite. So do Python objects, which `host_values` has searched for NaN."""
     return array.dtype.kind in "biuUO" or (
         array.dtype.kind == "f" and np.isfinite(array).all().item()
     )
 
 
-def _is_away(X: Any) -> bool:
-    """Whether `X` belongs to a device or a namespace of which scikit-learn would make NumPy."""
+def _stays_on_device(X: Any) -> bool:
+    """Whether `X` is on a card or of another array library, and must not become a NumPy array."""
     if isinstance(X, np.ndarray | np.generic):
         return False
     return is_on_card(X) or library(X) == "cudf" or hasattr(X, "__array_namespace__")

@@ -44,6 +44,7 @@ class Labels(NamedTuple):
                 raise ValueError(f"a multilabel {name} must hold 0 and 1")
             return np.ascontiguousarray(y == 1, np.float32)
         try:
+            # Without the last class, a label beyond all of them still gets a valid code.
             codes = self.classes[:-1].searchsorted(y)
             unknown = y[self.classes[codes] != y]
         except TypeError:  # text cannot be compared with numbers
@@ -101,7 +102,11 @@ class Labels(NamedTuple):
         return by_row if weight is None else by_row * weight
 
     def _factors(self, class_weight: Mapping[Any, float]) -> np.ndarray:
-        """A fold may lack a class, so strange keys are refused only if a class has no key."""
+        """Each class's weight.
+
+        A key that is no class may be a typing mistake, or a class that this fold happens to lack.
+        As in scikit-learn, it is refused only if some class has no key.
+        """
         classes = self.classes.tolist()
         strange = class_weight.keys() - set(classes)
         if strange and not class_weight.keys() >= set(classes):

@@ -30,11 +30,16 @@ def write(record: Record, kind: str, path: str | os.PathLike[str]) -> None:
     except safetensors.SafetensorError as error:
         if code := re.search(r"os error (\d+)", str(error)):  # a full disk, for instance
             raise OSError(int(code[1]), os.strerror(int(code[1])), os.fspath(path)) from error
+        if "header too large" in str(error):
+            raise ValueError(
+                f"this model's description has {len(text):,} characters, and a safetensors file "
+                "holds 100 MB of them. Pickle it, or drop the column with the most levels."
+            ) from error
         raise
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Record, str]:
-    """Return the file's record and its kind. A `ValueError` says what is wrong with "it"."""
+    """Return the file's record and its kind. A `ValueError` gives the cause of a refusal."""
     path = Path(path)
     _check_regular(path)
     path.open("rb").close()  # safetensors calls every failure to open "No such file"

@@ -91,6 +91,7 @@ class BaseMLP(Estimator, ABC):
     _shuffles: draws.Shuffles | None = None
     _split_state: dict | None = None
     _digest: tuple | None = None
+    """Identifies the last fit's targets and penalties, and so the loss that it watched."""
 
     best_loss_: float | None
     coefs_ = _editable("coefs_")
@@ -328,7 +329,8 @@ class BaseMLP(Estimator, ABC):
         early = self.early_stopping and not stream
         digest = None if stream else (zlib.crc32(y.data), self.alpha, self.dropout)
         same = stream or (digest == self._digest and not self._weights.edited)
-        watched_validation = vars(self).get("best_loss_", 0) is None
+        # As in scikit-learn, `best_loss_` is None after a fit with early stopping.
+        watched_validation = "best_loss_" in vars(self) and self.best_loss_ is None
         if self._course.converged or not same or early != watched_validation:
             course = Course(rows=course.rows)
         if start is not self._weights.checkpoint or self._weights.edited:

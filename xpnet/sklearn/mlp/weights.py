@@ -16,7 +16,8 @@ from ...training.prediction import Predictor, SparsePredictor
 class Weights:
     """A checkpoint, and the lists of arrays that were shown to users or assigned by them.
 
-    The checkpoint is the precise one, so a layer is taken from the lists only if it has changed.
+    Converting to raw units and back loses digits, so a layer is taken from the lists only if the
+    user has changed it.
     """
 
     def __init__(
