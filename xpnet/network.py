@@ -387,8 +387,10 @@ class Network:
         float
             Summed over each row's outputs, and averaged over the rows.
         """
-        point = self._verified(loss=True)
-        return prediction.loss(point, read_examples(point, X, y, sample_weight).to(point.device))
+        checkpoint = self._verified(loss=True)
+        return prediction.loss(
+            checkpoint, read_examples(checkpoint, X, y, sample_weight).to(checkpoint.device)
+        )
 
     def gradients(self, X: Any, y: Any, sample_weight: Any = None) -> list[tuple[Array, ...]]:
         """Differentiate `loss` by `weights`.
@@ -403,10 +405,10 @@ class Network:
         list of tuples of arrays
             Shaped as `weights`: `(dW, db)` for each `Dense`.
         """
-        point = self._verified(loss=True)
-        examples = read_examples(point, X, y, sample_weight).to(point.device)
+        checkpoint = self._verified(loss=True)
+        examples = read_examples(checkpoint, X, y, sample_weight).to(checkpoint.device)
         place = examples.origin.asarray
-        return [tuple(map(place, layer)) for layer in prediction.gradients(point, examples)]
+        return [tuple(map(place, layer)) for layer in prediction.gradients(checkpoint, examples)]
 
     def input_gradients(self, X: Any, *, engine: str = "auto") -> Array:
         """Differentiate `forward` by the inputs, in raw units.

@@ -17,8 +17,8 @@ Weights = list[tuple[np.ndarray, ...]]
 
 def weights(checkpoint: Checkpoint) -> Weights:
     """A copy of each layer's parameters, which compute from raw inputs to raw logits."""
-    point = foldable(checkpoint)
-    return fold(point, point.parameters)
+    ready = foldable(checkpoint)
+    return fold(ready, ready.parameters)
 
 
 @dataclass(frozen=True)
@@ -39,31 +39,31 @@ class Rescale(Layer):
         return {key: xp.sum(rows, axis=0, keepdims=True) for key, rows in by_row.items()}
 
 
-def foldable(point: Checkpoint) -> Checkpoint:
-    """`point`, with a layer at each scaled end that can take up a factor and an offset.
+def foldable(checkpoint: Checkpoint) -> Checkpoint:
+    """`checkpoint`, with a layer at each scaled end that can take up a factor and an offset.
 
     A `Dense` there gets a bias of zero if it has none. Any other layer gets a `Rescale` beside it.
     """
-    if point.net.listed is None:
-        return point
-    layers = [layer for layer in point.net.listed if not isinstance(layer, Dropout)]
-    if point.x_scaler:
+    if checkpoint.net.listed is None:
+        return checkpoint
+    layers = [layer for layer in checkpoint.net.listed if not isinstance(layer, Dropout)]
+    if checkpoint.x_scaler:
         layers[:1] = _able_to_fold(layers[0])
-    if point.y_scaler:
+    if checkpoint.y_scaler:
         layers[-1:] = reversed(_able_to_fold(layers[-1]))
-    net = stacked(point.net.sizes[0], layers, point.net.output)
-    old = (names for _, _, names in point.net.stack if names)
+    net = stacked(checkpoint.net.sizes[0], layers, checkpoint.net.output)
+    old = (names for _, _, names in checkpoint.net.stack if names)
     state = {}
     for layer, _, names in (net.stack[place] for place in net.learners):
         kept = {} if isinstance(layer, Rescale) else next(old)
         for key, name in names.items():
             if key in kept:
-                state[name] = point.state[kept[key]]
+                state[name] = checkpoint.state[kept[key]]
             else:
                 neutral = 1 if key == "gain" else 0
-                array = np.full(net.parameters[name].shape, neutral, point.dtype)
-                state[name] = point.device.asarray(array)
-    return replace(point, net=net, state=state, optimizer=None)
+                array = np.full(net.parameters[name].shape, neutral, checkpoint.dtype)
+                state[name] = checkpoint.device.asarray(array)
+    return replace(checkpoint, net=net, state=state, optimizer=None)
 
 
 def _able_to_fold(end: Layer) -> list[Layer]:
@@ -71,13 +71,13 @@ def _able_to_fold(end: Layer) -> list[Layer]:
     return [replace(end, bias=True)] if isinstance(end, Dense) else [Rescale(), end]
 
 
-def fold(point: Checkpoint, arrays: Arrays, gradients: bool = False) -> Weights:
+def fold(checkpoint: Checkpoint, arrays: Arrays, gradients: bool = False) -> Weights:
     """Bring the parameters of a `foldable` checkpoint, or their `gradients`, into raw units."""
-    net, convert = point.net, raw_gradients if gradients else raw_weights
+    net, convert = checkpoint.net, raw_gradients if gradients else raw_weights
     host = {name: np.array(to_host(arrays[name])) for name in net.names}
-    if point.x_scaler or point.y_scaler:
+    if checkpoint.x_scaler or checkpoint.y_scaler:
         host = {name: array.astype(np.float64) for name, array in host.items()}
-    ends = (0, point.x_scaler, None), (-1, None, point.logit_scaler)
+    ends = (0, checkpoint.x_scaler, None), (-1, None, checkpoint.logit_scaler)
     for end, x_scaler, z_scaler in ends:
         if not (x_scaler or z_scaler):
             continue

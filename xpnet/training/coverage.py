@@ -31,20 +31,20 @@ class Covering(Patience):
         return refit_biases(best, self.held) if best and "b" in best.net.head else best
 
 
-def refit_biases(point: Checkpoint, held: Examples) -> Checkpoint:
+def refit_biases(checkpoint: Checkpoint, held: Examples) -> Checkpoint:
     """Move the last layer's biases to where the loss on `held` is lowest.
 
     That widens a spread that training has made too narrow. It adds no overfitting to speak of,
     because there is only one number to learn for each output.
     """
     assert held.order is not None
-    net, rows = point.net, to_host(held.order)[:, 0]
+    net, rows = checkpoint.net, to_host(held.order)[:, 0]
     weight = np.ones((len(rows), 1)) if held.weight is None else to_host(held.weight)[rows]
     counted = np.flatnonzero(weight)
     chosen = counted[sample_rows(len(counted), SAMPLE)]
     x, y, weight = take_rows(held.x, rows[chosen]), take_rows(held.y, rows[chosen]), weight[chosen]
-    c = {name: to_host(row) for name, row in point.scaling().items()}
-    z = to_host(Predictor(point, "eager", Logits(net)).forward(x)).astype(np.float64)
+    c = {name: to_host(row) for name, row in checkpoint.scaling().items()}
+    z = to_host(Predictor(checkpoint, "eager", Logits(net)).forward(x)).astype(np.float64)
     y = net.loss.spread(np, standardize(np, y, c, "y", np.float64), net.sizes[-1], c)
     shift = np.zeros((1, net.sizes[-1]))
     with np.errstate(all="ignore"):
@@ -52,5 +52,5 @@ def refit_biases(point: Checkpoint, held: Examples) -> Checkpoint:
             slope = weight.T @ net.loss.slope(np, z + shift, y, c)
             shift -= step * np.sign(np.nan_to_num(slope))
     name = net.head["b"]
-    bias = (to_host(point.state[name]) + shift).astype(point.dtype)
-    return replace(point, state={**point.state, name: point.device.asarray(bias)})
+    bias = (to_host(checkpoint.state[name]) + shift).astype(checkpoint.dtype)
+    return replace(checkpoint, state={**checkpoint.state, name: checkpoint.device.asarray(bias)})

@@ -31,27 +31,27 @@ def lengthened(options: Options, rows: int) -> Options:
 
 
 def default_optimizer(
-    point: Checkpoint, options: Options, rows: int
+    checkpoint: Checkpoint, options: Options, rows: int
 ) -> tuple[Checkpoint, Optimizer]:
-    """The last fit's optimiser, or else Adam, and `point` at the right place in its schedule.
+    """The last fit's optimiser, or else Adam, and `checkpoint` at the right place in its schedule.
 
     At a constant rate, a loss that `settles` leaves the predictions swinging about the best ones.
     So each fit of such a loss ends with a falling rate, unless it is too short to get that close.
     """
-    last = point.optimizer or DEFAULT_OPTIMIZER
+    last = checkpoint.optimizer or DEFAULT_OPTIMIZER
     if isinstance(last.schedule, Settle):
-        if point.schedule_epochs + options.epochs == last.schedule.epochs:
-            return point, last  # this fit finishes one that was interrupted
-    elif point.optimizer or not point.net.loss.settles:
-        return point, last
+        if checkpoint.schedule_epochs + options.epochs == last.schedule.epochs:
+            return checkpoint, last  # this fit finishes one that was interrupted
+    elif checkpoint.optimizer or not checkpoint.net.loss.settles:
+        return checkpoint, last
     is_long = options.epochs * -(-rows // options.batch_size) >= LEAST_STEPS
     schedule = Settle(options.epochs, int(FALLING_SHARE * options.epochs) if is_long else 0)
-    return replace(point, schedule_epochs=0), replace(last, schedule=schedule)
+    return replace(checkpoint, schedule_epochs=0), replace(last, schedule=schedule)
 
 
-def needs_watching(point: Checkpoint, examples: Examples) -> bool:
+def needs_watching(checkpoint: Checkpoint, examples: Examples) -> bool:
     """Whether a fit that chooses its own length should find it from rows that it holds out."""
-    if not point.net.loss.learns_spread:
+    if not checkpoint.net.loss.learns_spread:
         return False
     weight = examples.weight
     counted = examples.rows if weight is None else np.count_nonzero(to_host(weight))

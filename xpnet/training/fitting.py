@@ -89,8 +89,12 @@ def prepare(
 ) -> list[Trainer]:
     """A trainer for each entry, all on one copy of the data. No network is changed yet."""
     share = _check_validation(validation, monitor)
-    points = [entry.checkpoint for entry in entries]
-    reader = points[0] if len(points) == 1 else replace(points[0], **_known_columns(points))
+    checkpoints = [entry.checkpoint for entry in entries]
+    reader = (
+        checkpoints[0]
+        if len(checkpoints) == 1
+        else replace(checkpoints[0], **_known_columns(checkpoints))
+    )
     examples, given = read_examples(reader, X, y), None
     if isinstance(validation, tuple | list):
         names = reader.x_columns or examples.x_columns, reader.y_columns or examples.y_columns
@@ -103,11 +107,11 @@ def prepare(
     def upload(rows: Examples) -> Examples:
         return rows._replace(x=uploaded.x, y=uploaded.y).to(device)
 
-    def shared_constants(point: Checkpoint) -> dict[str, Array]:
+    def shared_constants(checkpoint: Checkpoint) -> dict[str, Array]:
         """Networks that learnt their scaling together have the same objects, and one upload."""
-        key = id(point.x_scaler), id(point.y_scaler)
+        key = id(checkpoint.x_scaler), id(checkpoint.y_scaler)
         if key not in uploads:
-            uploads[key] = constants(point)
+            uploads[key] = constants(checkpoint)
         return uploads[key]
 
     unguided = default_epochs and validation is None and entries[0].options.patience is None
@@ -117,26 +121,26 @@ def prepare(
         rows, held = weigh(reader, examples, team[0].sample_weight), given
         if share is not None:
             rows, held = hold_out(team[0].checkpoint, rows, share)
-        points, rows = _suited(team, rows)
+        checkpoints, rows = _suited(team, rows)
         if watched := unguided and needs_watching(reader, rows):
             rows, held = hold_out(team[0].checkpoint, rows, WATCHED_SHARE)
         measure = _measure(monitor, held, team[0].options.engine) if monitor and held else None
         rows, held = upload(rows), upload(held) if (share or watched) and held else given_uploaded
-        for place, entry, point in zip(places, team, points, strict=True):
+        for place, entry, checkpoint in zip(places, team, checkpoints, strict=True):
             options = lengthened(entry.options, rows.rows) if default_epochs else entry.options
             optimizer = entry.optimizer
             if optimizer is None:
-                point, optimizer = default_optimizer(point, options, rows.rows)
+                checkpoint, optimizer = default_optimizer(checkpoint, options, rows.rows)
             rule = Patience(options.patience, measure)
             if watched and held:
                 rule = Covering(options.epochs, held)
             trainers[place] = Trainer(
-                begin(point, optimizer, rows),
+                begin(checkpoint, optimizer, rows),
                 rows,
                 held,
                 options,
                 entry.on_progress,
-                shared_constants(point),
+                shared_constants(checkpoint),
                 rule=rule,
             )
     return [trainers[place] for place in range(len(entries))]
@@ -190,12 +194,14 @@ def _sharing_rows(entries: Sequence[Entry], splits: bool) -> list[list[int]]:
 
 def _suited(team: Sequence[Entry], examples: Examples) -> tuple[list[Checkpoint], Examples]:
     """The checkpoints with their frozen layers and scaling, and the rows to train on."""
-    points = [entry.checkpoint.with_frozen(entry.options.frozen) for entry in team]
+    checkpoints = [entry.checkpoint.with_frozen(entry.options.frozen) for entry in team]
     if not team[0].options.standardize:
-        return points, examples
+        return checkpoints, examples
     adam = not any(isinstance(e.optimizer or e.checkpoint.optimizer, SGD) for e in team)
-    points = [suit_targets(point, examples) for point in calibrate(points, examples, adam)]
-    return points, without_strays(points, examples, adam)
+    checkpoints = [
+        suit_targets(checkpoint, examples) for checkpoint in calibrate(checkpoints, examples, adam)
+    ]
+    return checkpoints, without_strays(checkpoints, examples, adam)
 
 
 def _measure(monitor: Monitor, held: Examples, engine: str) -> Callable[[Run], float]:
@@ -205,9 +211,11 @@ def _measure(monitor: Monitor, held: Examples, engine: str) -> Callable[[Run], f
         x, y = (take_rows(array, to_host(held.order)[:, 0]) for array in (x, y))
 
     def measure(run: Run) -> float:
-        point = run.checkpoint
-        outputs = Predictor(point, "eager" if run.history.engine == "eager" else engine).forward(x)
-        codes = point.net.loss.takes == "classes" and y.shape[1] == 1
+        checkpoint = run.checkpoint
+        outputs = Predictor(
+            checkpoint, "eager" if run.history.engine == "eager" else engine
+        ).forward(x)
+        codes = checkpoint.net.loss.takes == "classes" and y.shape[1] == 1
         pair = np.array(to_host(y), np.int64 if codes else None), to_host(outputs)
         answer: Any = monitor(*(a[:, 0] if a.shape[1] == 1 else a for a in pair))
         if np.ndim(answer) or np.asarray(answer).dtype.kind not in "fiu":

@@ -8,15 +8,15 @@ from ..devices import device_of, to_host
 from ..state.checkpoint import Checkpoint
 
 
-def hold_out(point: Checkpoint, examples: Examples, share: float) -> tuple[Examples, Examples]:
+def hold_out(checkpoint: Checkpoint, examples: Examples, share: float) -> tuple[Examples, Examples]:
     """The rows to train on, and those to validate on.
 
     They depend on the network's seed and not on its progress, so a second fit on the same data
     never validates on rows that the first has learnt.
     """
-    rng = np.random.default_rng([point.seed, examples.rows])
+    rng = np.random.default_rng([checkpoint.seed, examples.rows])
     rows = np.arange(examples.rows) if examples.order is None else to_host(examples.order)[:, 0]
-    kept, held = stratified(_classes(point, examples)[rows], share, rng, rounding=round)
+    kept, held = stratified(_classes(checkpoint, examples)[rows], share, rng, rounding=round)
     if not len(held):
         raise ValueError(
             f"validation={share:g} holds out none of the {examples.rows} row(s). Raise it, or pass "
@@ -26,9 +26,9 @@ def hold_out(point: Checkpoint, examples: Examples, share: float) -> tuple[Examp
     return _part(examples, kept, "training"), _part(examples, held, "validation")
 
 
-def _classes(point: Checkpoint, examples: Examples) -> np.ndarray:
+def _classes(checkpoint: Checkpoint, examples: Examples) -> np.ndarray:
     """Each row's class. Amounts, and rows with several labels, count as all of one class."""
-    takes, columns = point.net.loss.takes, examples.y.shape[1]
+    takes, columns = checkpoint.net.loss.takes, examples.y.shape[1]
     if takes == "classes" and columns > 1:
         return to_host(examples.y).argmax(axis=1)
     if takes in ("classes", "labels") and columns == 1:

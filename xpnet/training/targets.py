@@ -14,16 +14,16 @@ from ..state.checkpoint import Checkpoint
 from .calibration import USUAL_SIZE
 
 
-def suit_targets(point: Checkpoint, examples: Examples) -> Checkpoint:
+def suit_targets(checkpoint: Checkpoint, examples: Examples) -> Checkpoint:
     """Amend the scaling that `calibrate` has just given to a new last layer."""
-    net, scaler = point.net, point.y_scaler
-    if scaler is None or not (point.blank or point.blank_head):
-        return point
+    net, scaler = checkpoint.net, checkpoint.y_scaler
+    if scaler is None or not (checkpoint.blank or checkpoint.blank_head):
+        return checkpoint
     if isinstance(net.loss, Loss) and not _helps(net.loss, scaler, examples):
-        return replace(point, y_scaler=None)
+        return replace(checkpoint, y_scaler=None)
     if net.is_positive:  # a centre would move the bound away from zero
-        return replace(point, y_scaler=Scaler(np.zeros_like(scaler.centre), np.hypot(*scaler)))
-    return point
+        return replace(checkpoint, y_scaler=Scaler(np.zeros_like(scaler.centre), np.hypot(*scaler)))
+    return checkpoint
 
 
 def _helps(loss: Loss, scaler: Scaler, examples: Examples) -> bool:
