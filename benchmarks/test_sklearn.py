@@ -165,19 +165,25 @@ from benchmarks.test_sklearn import *
 from xpnet.bench.timing import seconds
 warnings.simplefilter("ignore")
 X, y = {data}
-print(seconds(lambda: estimator({library}, y).fit(X, y)))
+print(seconds(lambda: estimator({library}, y, solver={solver!r}).fit(X, y)))
 """
 
 
 @pytest.mark.parametrize(
-    ("case", "data"),
-    [("iris", "iris()"), ("2,000 x 20", "dense(2000, 20)"), ("10,000 x 20", "dense(10_000, 20)")],
+    ("case", "data", "solver"),
+    [
+        ("iris", "iris()", "adam"),
+        ("iris, lbfgs", "iris()", "lbfgs"),
+        ("2,000 x 20", "dense(2000, 20)", "adam"),
+        ("10,000 x 20", "dense(10_000, 20)", "adam"),
+    ],
 )
-def test_first_fit(record, case, data):
+def test_first_fit(record, case, data, solver):
     """The default 200 epochs, with the compiler's import and its work."""
 
     def first(library):
-        command = [sys.executable, "-c", FIRST_FIT.format(data=data, library=library)]
+        script = FIRST_FIT.format(data=data, library=library, solver=solver)
+        command = [sys.executable, "-c", script]
         return float(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
 
     record(COLD, case, first("xpnet.sklearn"), {"scikit-learn": first("neural_network")})

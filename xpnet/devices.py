@@ -196,6 +196,8 @@ def device_of(array: Array) -> Device:
 
 def to_host(array: Array) -> np.ndarray:
     """`array` as a NumPy array, which may share its memory."""
+    if type(array) is np.ndarray:
+        return array
     if hasattr(array, "detach"):  # PyTorch's, on any device
         return detached(array).numpy(force=True)
     device = device_of(array)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 import time
 import types
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ ORDER_BLOCK = 2**16
 _LEAN_NUMPY = types.SimpleNamespace(
     **vars(np)
     | {
+        "all": functools.partial(np.logical_and.reduce, axis=None),
         "astype": np.ndarray.astype,
         "max": np.maximum.reduce,
         "sum": np.add.reduce,
@@ -57,7 +59,7 @@ class EagerEngine(Engine):
                 totals.append(total)
         table = to_host(xp.concat(totals)).reshape(job.epochs, len(sweeps))
         finite = bool(
-            functools.reduce(xp.logical_and, map(xp.all, map(xp.isfinite, state.values())))
+            functools.reduce(operator.and_, map(xp.all, map(xp.isfinite, state.values())))
         )
         return Outcome(state, table, finite, time.perf_counter() - began, "eager", "array API")
 

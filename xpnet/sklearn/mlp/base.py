@@ -313,10 +313,11 @@ class BaseMLP(Estimator, ABC):
         return rows._replace(visited=kept), part
 
     def _engine(self, checkpoint: Checkpoint, rows: Rows, stream: bool) -> str:
-        """Streams and L-BFGS are never tiny: nobody knows how many steps they will take."""
-        if stream or self.solver == "lbfgs" or checkpoint.device.kind != "cpu":
+        """A stream is never tiny: nobody knows how many steps it will take."""
+        if stream or checkpoint.device.kind != "cpu":
             return "auto"
-        steps = checkpoint.steps + self.max_iter * ceil_div(rows.size, batch_size(self))
+        batches = 1 if self.solver == "lbfgs" else ceil_div(rows.size, batch_size(self))
+        steps = checkpoint.steps + self.max_iter * batches
         return "eager" if is_tiny(rows.size * checkpoint.n_parameters, steps) else "auto"
 
     def _descent(
