@@ -5,16 +5,18 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime, minimize
 from scipy.special import expit
+from sklearn import metrics
 
-from xpnet import Adam, engines, layers
+from xpnet import Adam, engines, layers, losses
 from xpnet.devices import resolve, to_host
 from xpnet.engines.jobs import Feed, Job, Sweep
 from xpnet.model.gates import Gated
+from xpnet.model.losses import OUTPUTS
 from xpnet.model.muon import MUON, POLYNOMIALS, levelled
 from xpnet.model.steps import Train
 from xpnet.sklearn.tabular import tasks, views
 from xpnet.sklearn.tabular.encoder import Inputs
-from xpnet.sklearn.tabular.judging import EVENNESS, LEAST_SHARE, best_shares
+from xpnet.sklearn.tabular.judging import EVENNESS, LEAST_SHARE, Judge, best_shares
 from xpnet.sklearn.tabular.views import View
 from xpnet.state.checkpoint import stacked
 
@@ -131,3 +133,21 @@ def test_a_view_whitens_and_folds_away(block, monkeypatch):
     assert_allclose(np.corrcoef(seen[:, :3].T), np.eye(3), atol=0.02)
     assert_allclose(seen.var(axis=0), [*view.variances, 0, 0, 0], rtol=1e-4)
     assert_allclose(x[:, chosen] @ view.fold(weights), seen @ weights, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("loss", "reference"),
+    [
+        (OUTPUTS["linear"], lambda y, p: metrics.mean_squared_error(y, p) / 2),
+        (OUTPUTS["poisson"], lambda y, p: metrics.mean_poisson_deviance(y, p) / 2),
+        (losses.Absolute(), metrics.mean_absolute_error),
+        (losses.Quantile([0.8]), lambda y, p: metrics.mean_pinball_loss(y, p, alpha=0.8)),
+    ],
+)
+def test_the_judge_finds_the_best_shares_under_each_loss(loss, reference):
+    y = np.random.default_rng(0).lognormal(size=(5000, 1))
+    outputs, judge = np.array([0 * y + 0.5, 0 * y + 3]), Judge.of(loss)
+    assert judge.total(outputs[0], y, 1 / len(y)) == pytest.approx(reference(y, outputs[0]))
+    blended = np.tensordot(judge.shares(outputs, y, np.ones_like(y)), outputs, 1)
+    best = min(reference(y, 0 * y + level) for level in np.linspace(0.5, 3, 51))
+    assert reference(y, blended) < 1.001 * best

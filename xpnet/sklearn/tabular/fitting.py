@@ -98,8 +98,8 @@ def _finished(net: Trained) -> Member:
     return Member(net.inputs, [_network(net.last)], [1.0])
 
 
-def _network(point: Checkpoint) -> Network:
-    return Network._from_checkpoint(point)
+def _network(checkpoint: Checkpoint) -> Network:
+    return Network._from_checkpoint(checkpoint)
 
 
 def _spread_task(plan: Plan, held: Sequence[np.ndarray]) -> Task:

@@ -35,8 +35,8 @@ def _rises(
     x, y, weight = exam.inputs.matrix[:most], exam.y[:most], exam.weight[:most]
     change = np.roll(x, 1, axis=0) - x
     snapshots = [exam.snapshots[place] for place in chosen]
-    sums = [first_sums(point, x[:, net.inputs]) for net, point in snapshots]
-    usual = [finish(point, z) for (_, point), z in zip(snapshots, sums, strict=True)]
+    sums = [first_sums(checkpoint, x[:, net.inputs]) for net, checkpoint in snapshots]
+    usual = [finish(checkpoint, z) for (_, checkpoint), z in zip(snapshots, sums, strict=True)]
 
     def total_loss(outputs: Sequence[np.ndarray]) -> float:
         return judge.total(np.tensordot(shares, outputs, 1), y, weight)
@@ -44,9 +44,9 @@ def _rises(
     least, rises = total_loss(usual), {}
     for column in np.unique(np.concatenate([owners[net.inputs] for net, _ in snapshots])).tolist():
         outputs = list(usual)
-        for place, (net, point) in enumerate(snapshots):
+        for place, (net, checkpoint) in enumerate(snapshots):
             if len(own := np.flatnonzero(owners[net.inputs] == column)):
-                shift = change[:, net.inputs[own]] @ point.state["w0"][own]
-                outputs[place] = finish(point, sums[place] + shift)
+                shift = change[:, net.inputs[own]] @ checkpoint.state["w0"][own]
+                outputs[place] = finish(checkpoint, sums[place] + shift)
         rises[column] = total_loss(outputs) - least
     return rises

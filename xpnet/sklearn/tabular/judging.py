@@ -46,26 +46,28 @@ class Exam(NamedTuple):
 
     @property
     def snapshots(self) -> list[tuple[Trained, Checkpoint]]:
-        return [(net, point) for net in self.networks for point in net.snapshots.values()]
+        return [(net, checkpoint) for net in self.networks for checkpoint in net.snapshots.values()]
 
     def outputs(self) -> np.ndarray:
         """Of shape (snapshots, rows, outputs)."""
-        return np.array([predict(point, self.inputs, net.inputs) for net, point in self.snapshots])
+        return np.array(
+            [predict(checkpoint, self.inputs, net.inputs) for net, checkpoint in self.snapshots]
+        )
 
 
-def predict(point: Checkpoint, inputs: Inputs, chosen: np.ndarray) -> np.ndarray:
+def predict(checkpoint: Checkpoint, inputs: Inputs, chosen: np.ndarray) -> np.ndarray:
     """The outputs of a snapshot that takes the `chosen` inputs."""
-    return finish(point, first_sums(point, inputs.select(chosen)))
+    return finish(checkpoint, first_sums(checkpoint, inputs.select(chosen)))
 
 
-def first_sums(point: Checkpoint, x: np.ndarray) -> np.ndarray:
-    return passes.forward(np, point.net.stack[:1], point.state, x)[0]
+def first_sums(checkpoint: Checkpoint, x: np.ndarray) -> np.ndarray:
+    return passes.forward(np, checkpoint.net.stack[:1], checkpoint.state, x)[0]
 
 
-def finish(point: Checkpoint, sums: np.ndarray) -> np.ndarray:
+def finish(checkpoint: Checkpoint, sums: np.ndarray) -> np.ndarray:
     """The outputs, given the first layer's."""
-    net = point.net
-    z, _ = passes.forward(np, net.stack[1:], point.state, sums)
+    net = checkpoint.net
+    z, _ = passes.forward(np, net.stack[1:], checkpoint.state, sums)
     return net.loss.predict(np, z, _constants(net.loss, net.targets))
 
 
@@ -79,7 +81,11 @@ class Judge(NamedTuple):
         return cls(Linear() if loss.takes in ("labels", "classes") else loss)
 
     def total(self, predicted: np.ndarray, y: np.ndarray, weight: np.ndarray) -> float:
-        z = np.log(np.maximum(predicted, LEAST_RATE)) if self.loss == Poisson() else predicted
+        z = (
+            np.log(np.maximum(predicted, LEAST_RATE))
+            if isinstance(self.loss, Poisson)
+            else predicted
+        )
         return float((weight * self.loss.loss(np, z, y, _constants(self.loss, y.shape[1]))).sum())
 
     def shares(self, outputs: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray | None:
@@ -87,7 +93,7 @@ class Judge(NamedTuple):
         errors, shares = outputs.astype(np.float64) - y, np.full(len(outputs), 1 / len(outputs))
         if not errors.any():
             return None
-        for _ in range(1 if self.loss == Linear() else REWEIGHTINGS):
+        for _ in range(1 if isinstance(self.loss, Linear) else REWEIGHTINGS):
             stress = weight * self._stress(np.tensordot(shares, errors, 1), y)
             weighted = (errors * np.sqrt(stress)).reshape(len(errors), -1)
             shares = best_shares(weighted @ weighted.T, len(y), MOST_SNAPSHOTS)
@@ -95,9 +101,9 @@ class Judge(NamedTuple):
 
     def _stress(self, errors: np.ndarray, y: np.ndarray) -> np.ndarray | float:
         """Weights under which the squared error has this loss's slope, at these errors."""
-        if self.loss == Linear():
+        if isinstance(self.loss, Linear):
             return 1.0
-        if self.loss == Poisson():
+        if isinstance(self.loss, Poisson):
             return 1 / np.maximum(y + errors, LEAST_ERROR)
         slope = self.loss.slope(np, y + errors, y, _constants(self.loss, y.shape[1]))
         return np.abs(slope) / np.maximum(np.abs(errors), LEAST_ERROR)

@@ -172,14 +172,14 @@ class Snapshots(StoppingRule):
         return min(self._longest, *(stop - done for stop in self._stops if stop > done))
 
     def review(self, run: Run, totals: np.ndarray) -> bool:
-        point = run.checkpoint
-        if point.epochs in self._stops:
-            state = {name: to_host(array) for name, array in point.parameters.items()}
+        checkpoint = run.checkpoint
+        if checkpoint.epochs in self._stops:
+            state = {name: to_host(array) for name, array in checkpoint.parameters.items()}
             state["w0"] = self._view.fold(state["gate0"] * state["w0"])
-            sizes = len(state["w0"]), *point.net.sizes[1:]
-            net = architecture(sizes, ACTIVATION, point.net.output)
-            kept = create(net, point.dtype, CPU, 0, net.layers(state))
-            self.kept[point.epochs // self._portions] = kept
+            sizes = len(state["w0"]), *checkpoint.net.sizes[1:]
+            net = architecture(sizes, ACTIVATION, checkpoint.net.output)
+            kept = create(net, checkpoint.dtype, CPU, 0, net.layers(state))
+            self.kept[checkpoint.epochs // self._portions] = kept
         return False
 
 
@@ -199,7 +199,7 @@ def start(
     gates = np.pad(gate, (0, view.width - len(gate)))[:, None]
     starts = _starts(fans, kind.reach) | {"gate0": Constant(gates)}
     weights = draw(net, np.random.default_rng(seed), starts)
-    point = create(net, "float32", plan.device, seed, [weights])
+    checkpoint = create(net, "float32", plan.device, seed, [weights])
 
     turns, batches = epochs * len(portions.labels), MUON_BATCHES if kind.muon else 1
     steps = turns * math.ceil(examples.rows / (batches * plan.batch_size))
@@ -207,7 +207,7 @@ def start(
     adam = Adam(RATE, BETAS, schedule=lambda turn: 1 - turn / turns)
     rule = Snapshots(epochs, portions, view)
     trainer = Trainer(
-        begin(point, adam, examples),
+        begin(checkpoint, adam, examples),
         examples,
         None,
         Options(turns, batches * plan.batch_size, progress=plan.progress),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...data.examples import Examples
+from ...data.examples import Examples, arrange
 from ...data.scaling import moments
 from ...data.splits import stratified
 from ...state.checkpoint import Checkpoint
@@ -149,12 +149,11 @@ def _portions(x: ReadRows, plan: Plan, rng: np.random.RandomState) -> list[np.nd
 
 def _labels(rows: Labelled, held: np.ndarray, portion: np.ndarray, plan: Plan) -> Examples:
     """A portion without its inputs, for a network that trains on all rows but `held`."""
-    place, weight = plan.device.asarray, None
+    weight, mean = None, 1.0
     if rows.weight is not None:
-        mean = np.delete(rows.weight, held).mean()
-        weight = place((rows.weight[portion, None] / mean).astype(np.float32))
-    visited = np.flatnonzero(np.isin(portion, held, invert=True)).astype(np.int64)[:, None]
-    return Examples(None, place(rows.y[portion]), weight, place(visited))
+        weight, mean = rows.weight[portion], np.delete(rows.weight, held).mean()
+    visited = np.flatnonzero(np.isin(portion, held, invert=True))
+    return arrange(None, rows.y[portion], weight, mean, visited, plan.device, np.float32)
 
 
 def _evidence(
