@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cuda_cases import examples, shaped, training_job
+from cuda_cases import examples, prediction_job, shaped, training_job
 
 import xpnet
 from xpnet.devices import CPU, resolve, to_host
@@ -141,3 +141,45 @@ def test_groups_that_share_the_card_run_on_streams_of_their_own(machine):
     assert what == ("wait", "kernel", "kernel", "wait", "wait", "read", "read")
     assert len({None, *streams[1:3]}) == 3
     assert set(streams[3:5]) == set(streams[1:3])
+
+
+def test_a_state_that_starts_anywhere_can_be_fetched(gpu):
+    """A misaligned fetch is fatal, on a card and in the host build."""
+    (sweep,), job = prediction_job((4, 8, 4))
+    (feed,) = moved(job, gpu).feeds
+    views = {
+        name: gpu.asarray(np.pad(array.ravel(), (1, 0)))[1:].reshape(array.shape)
+        for name, array in job.state.items()
+    }
+    x, constants = feed.data["x"], {name: a for name, a in feed.data.items() if name != "x"}
+    with shaped("one block"):
+        found, _ = CudaEngine(gpu).bind(sweep.step, views, constants)(x)
+    data = job.feeds[0].data
+    expected, _ = EagerEngine(CPU).bind(sweep.step, job.state, data)(data["x"])
+    np.testing.assert_allclose(to_host(found), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("call", ["fit", "forward"])
+def test_an_interrupted_call_waits_before_it_frees_its_workspace(machine, monkeypatch, call):
+    """The workspace may belong to the pool of another stream, which would not wait."""
+    from xpnet.engines.cuda import launch
+    from xpnet.engines.cuda.teams.launch import TeamRunner
+
+    def interrupted(*args):
+        usual(*args)
+        raise KeyboardInterrupt
+
+    def run():
+        return net.forward(X) if call == "forward" else net.fit(X, Y, epochs=3, batch_size=16)
+
+    usual = TeamRunner._launch
+    with shaped("columns"):
+        net, _ = fit()
+        run()
+        before, kept = net.weights, len(launch._idle)
+        monkeypatch.setattr(TeamRunner, "_launch", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            run()
+    assert [what for what, _, _ in machine.log[-2:]] == ["kernel", "wait"]
+    assert len(launch._idle) == kept - 1
+    np.testing.assert_array_equal(net.weights[0][0], before[0][0])

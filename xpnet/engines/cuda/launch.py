@@ -29,7 +29,9 @@ _lock = threading.Lock()
 class Launcher:
     """Runs programs on one card, which must be current.
 
-    A runner that meets an error is dropped, so one that is lent never has work left on a stream.
+    Each method waits for its work, even if it is interrupted. A kept workspace may have been
+    allocated on another stream, whose pool would hand it out again while kernels still write to it.
+    A runner that meets an error is dropped.
     """
 
     def __init__(self, device: Device, tf32: bool) -> None:
@@ -47,11 +49,16 @@ class Launcher:
             runner.reserve(len(jobs))
             runs.append(Run(runner.program, self.device, sweeps, jobs))
         began = time.perf_counter()  # from here on, the time grows with the epochs
-        if len(programs) > 1 and sum(p.card.processors for p in programs) <= self.card.processors:
-            paths = self._queue_side_by_side(runners, runs)
-        else:
-            paths = [runner.queue(run) for runner, run in zip(runners, runs, strict=True)]
-        reports = [run.reports.get() for run in runs]
+        processors = sum(program.card.processors for program in programs)
+        try:
+            if len(programs) > 1 and processors <= self.card.processors:
+                paths = self._queue_side_by_side(runners, runs)
+            else:
+                paths = [runner.queue(run) for runner, run in zip(runners, runs, strict=True)]
+            reports = [run.reports.get() for run in runs]
+        except BaseException:
+            self.device.synchronize()
+            raise
         seconds = time.perf_counter() - began
         outcomes = [
             run.outcomes(report, seconds, path)
@@ -61,15 +68,21 @@ class Launcher:
         return outcomes
 
     def bind(self, program: Program, sweeps: tuple[Sweep], job: Job) -> Any:
+        """Prepare a job for `map`, which any thread may then call on any stream."""
         runner = self._borrow(program)
         bound = runner.bind(sweeps, job)
+        self.device.synchronize()
         self._keep(runner)
         return bound
 
     def map(self, program: Program, bound: Any, x: Array) -> tuple[Array, float]:
         """Safe across threads, since each call has a runner to itself."""
         runner = self._borrow(program)
-        result = runner.map(bound, x)
+        try:
+            result = runner.map(bound, x)
+        except BaseException:
+            self.device.synchronize()
+            raise
         self._keep(runner)
         return result
 

@@ -16,6 +16,7 @@ from ...devices import Device
 from ...model.types import Array, Arrays
 from ..jobs import Job, Outcome, Sweep, scalar_table
 from ..sizes import round_up
+from .buffers import SHARED_ALIGNMENT
 from .frames import NOT_FINITE, STALLED, TOTALS, frame_words, result_offsets
 from .program import Card, LaunchError, Program
 
@@ -77,7 +78,7 @@ class Run:
         # Rounding keeps the barriers of different teams in different cache lines.
         length = round_up(TOTALS + self.epochs * len(sweeps) * program.blocks, TOTALS)
         self.reports = cupy.zeros((len(jobs), length))
-        self.states = [_contiguous(job.state) for job in jobs]
+        self.states = [_readable(job.state) for job in jobs]
         self.results = [Packed(program.signature.state) if program.updates else None for _ in jobs]
         self.frames = cupy.asarray(self._frames(0 if output is None else output.data.ptr))
 
@@ -120,11 +121,8 @@ class Runner(ABC):
     def __init__(self, program: Program, device: Device) -> None:
         self.program, self.device = program, device
         self.workspace: Array = None
-
-    @property
-    def bytes(self) -> int:
+        self.bytes = 0
         """The card's memory that this holds."""
-        return 0 if self.workspace is None else self.workspace.nbytes
 
     @abstractmethod
     def reserve(self, jobs: int) -> None:
@@ -151,7 +149,7 @@ class Runner(ABC):
             rows = max(plan.batch_size for plan in self.program.plans)
             cure = "Lower batch_size, or use smaller layers."
             self.device.require_memory(size, f"A batch of {rows:,} rows", cure)
-            self.workspace = cupy.empty(size, np.uint8)
+            self.workspace, self.bytes = cupy.empty(size, np.uint8), size
 
     def _new_output(self, rows: int) -> Array:
         node = self.program.plans[0].output
@@ -177,11 +175,16 @@ def addresses(arrays: Arrays, device: Device) -> list[int]:
     return found
 
 
-def _contiguous(state: Arrays) -> Arrays:
-    """The eager engine may have left a transposed array."""
+def _readable(state: Arrays) -> Arrays:
+    """The state with a copy in place of any array that kernels cannot read where it is.
+
+    The eager engine may have left a transposed array. A view may start at any element, but a team
+    fetches the state in aligned chunks, and a misaligned one would end the process's CUDA context.
+    """
     if isinstance(state, Packed):
         return state
-    return {
-        name: array if array.flags.c_contiguous else cupy.ascontiguousarray(array)
-        for name, array in state.items()
-    }
+
+    def is_readable(array: Array) -> bool:
+        return array.flags.c_contiguous and array.data.ptr % SHARED_ALIGNMENT == 0
+
+    return {name: array if is_readable(array) else array.copy() for name, array in state.items()}

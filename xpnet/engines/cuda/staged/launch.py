@@ -54,15 +54,12 @@ class StagedRunner(Runner):
         self.tf32 = tf32 and products
         self._reserve_workspaces(1)  # graphs hold its address, so it is never replaced
         self.blas_workspace = cupy.empty(WORKSPACE_BYTES if products else 0, np.uint8)
+        self.bytes += self.blas_workspace.nbytes
         self.graphs: dict[tuple, Any] = {}
         """By sweep and batch sizes. None stands for steps that have been launched only directly."""
         self.capture_error, self._replayed = "", False
         self._loaded: object = None
         """The token of the bound job whose state is in the workspace."""
-
-    @property
-    def bytes(self) -> int:
-        return super().bytes + self.blas_workspace.nbytes
 
     def reserve(self, jobs: int) -> None:
         """Jobs take turns in the one workspace."""

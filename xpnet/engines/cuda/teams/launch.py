@@ -17,6 +17,9 @@ from ..tiling import WARP
 from .kernel import KERNEL, write_module
 from .plan import TeamProgram
 
+_NO_WORDS = np.int64(0)
+"""The distance from one job's frame to the next, in a launch that has only one."""
+
 
 @functools.lru_cache(maxsize=64)
 def build(program: TeamProgram, card: int) -> Any:
@@ -59,7 +62,6 @@ class TeamRunner(Runner):
 
     def bind(self, sweeps: tuple[Sweep], job: Job) -> Bound:
         run = Run(self.program, self.device, sweeps, [job])
-        self.device.synchronize()  # the frame may be used on any stream
         _, *constants = job.feeds[0].data.items()
         return Bound(run.frames, (run.states[0], dict(constants)))
 
@@ -99,6 +101,3 @@ class TeamRunner(Runner):
             self.kernel((blocks,), self.threads, (self.workspace, *args), shared_mem=shared)
         except cupy.cuda.driver.CUDADriverError as error:
             raise LaunchError(self.program, f"could not be launched ({error})") from error
-
-
-_NO_WORDS = np.int64(0)
