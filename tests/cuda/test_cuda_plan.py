@@ -20,6 +20,7 @@ from xpnet.engines.compiler.graph import REDUCTIONS
 from xpnet.engines.cuda.choice import choose
 from xpnet.engines.cuda.program import Card, limits_of
 from xpnet.engines.cuda.staged.plan import Kernel, StagedProgram
+from xpnet.engines.cuda.teams.kernel import write_module
 from xpnet.engines.cuda.teams.plan import TeamProgram
 from xpnet.engines.jobs import Feed, Group, Job, Sweep
 
@@ -96,6 +97,17 @@ def test_blocks_that_cannot_wait_for_each_other_work_alone():
 @pytest.mark.parametrize(("sizes", "batch_size"), [((13, 4096, 1), 1024), ((20, 64, 64, 1), 2**15)])
 def test_a_batch_that_does_not_fit_takes_passes(sizes, batch_size):
     assert str(chosen(sizes, batch_size)).endswith("in passes")
+
+
+def test_a_step_that_would_compile_too_slowly_as_a_team_is_staged():
+    assert isinstance(chosen((8, *[8] * 12, 1), 16), TeamProgram)
+    assert isinstance(chosen((8, *[8] * 40, 1), 16), StagedProgram)
+
+
+@pytest.mark.parametrize(("sizes", "sharing"), [((13, 16, 1), 2), ((32, 64, 64, 1), 1)])
+def test_registers_are_capped_only_for_blocks_that_can_share_a_multiprocessor(sizes, sharing):
+    program = chosen(sizes, 64, "adam", jobs=100)
+    assert f"__launch_bounds__(256, {sharing})" in write_module(program)
 
 
 @pytest.mark.parametrize(("jobs", "blocks"), [(1, 132), (3, 44), (6, 22)])

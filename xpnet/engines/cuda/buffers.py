@@ -35,7 +35,7 @@ class Target(NamedTuple):
     buffer: Buffer
     shared: bool = False
     """Whether other blocks have the same value for it, so that only one of them writes."""
-    gathers: bool = False
+    accumulates: bool = False
     """Whether the value is combined with what the step's earlier passes left there."""
 
 

@@ -39,10 +39,12 @@ def choose(groups: Sequence[Group], card: Card) -> list[Choice]:
 def _choose(group: Group, card: Card, share: Card) -> Choice:
     """Teams keep to a `share` of the card. Staged code always takes all of it."""
     sweeps, jobs = group
+    # A plan takes its batch size from `limits`, so sweeps that differ only in theirs share plans.
     general: tuple = tuple(sweep._replace(batch_size=sweep.batch_size and 1) for sweep in sweeps)
     limits, types = limits_of(sweeps, jobs), signature(jobs[0])
     staged = _staged(general, limits, types, card)
-    teams = candidates(general, limits, types, share, min(len(jobs), share.processors + 1))
+    count = min(len(jobs), share.processors + 1)  # any more get the same teams, from one search
+    teams = candidates(general, limits, types, share, count)
     times = {program: program.microseconds(sweeps, jobs) for program in (*teams, staged)}
     best = min(times, key=times.__getitem__)
     # One program for any number of rows saves more in compiling than another could in running.

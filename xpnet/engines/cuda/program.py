@@ -41,8 +41,6 @@ class Plan(ABC):
 
     places: dict[Stage, Place]
     tilings: dict[Stage, Tiling]
-    on_chip: bool
-    """Whether stages read shared memory."""
 
     def __init__(self, schedule: Schedule, batch_size: int) -> None:
         self.scalars, self.stages = schedule

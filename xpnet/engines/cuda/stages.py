@@ -15,8 +15,8 @@ from .syntax import block, c_type, expression, index, literal, pointer
 from .tiling import WARP
 from .windows import Window, extent
 
-UNROLLED_BYTES = {True: 32, False: 64}
-"""How much of a product's operands a thread loads ahead, by whether they are on the chip."""
+UNROLLED_BYTES = 64
+"""A product's loop is unrolled until each round loads about four times this much in each thread."""
 
 
 def write_level(plan: Plan, stages: list[Stage], warps: int) -> list[str]:
@@ -118,7 +118,7 @@ class _Writer:
             buffer = self.plan.source(self.stage, source, window)
             operands += [pointer(buffer, node.dtype, window), index(buffer.pitch, buffer)]
         term_bytes = (rows.each + columns.each) * node.dtype.itemsize
-        unroll = max(1, power_above(UNROLLED_BYTES[self.plan.on_chip] // term_bytes + 1) // 2)
+        unroll = max(1, power_above(UNROLLED_BYTES // term_bytes + 1) // 2)
         form = f"{rows.adjacent}, {columns.adjacent}, {slices}, {unroll}".lower()
         depth = extent(node.args[0].shape[1], self.place.depth)
         return [
@@ -166,13 +166,13 @@ class _Writer:
     def _writes(self, node: Node, value: str, part: str = "") -> list[str]:
         """Write an element of `node` wherever it is wanted. A reduction has a `part`."""
         lines = []
-        for buffer, shared, gathers in self.plan.targets(node):
+        for buffer, shared, accumulates in self.plan.targets(node):
             number = part
             if split := buffer.split:
                 number = f"({split.piece} * {buffer.parts // split.pieces} + {part or 0})"
             element = _element(buffer, node, self.place.window(node), "at", number)
             new = value
-            if gathers:
+            if accumulates:
                 new = f"cursor.first ? {value} : {_combiner(node)}::of({element}, {value})"
             lines.append(f"if (primary) {element} = {new};" if shared else f"{element} = {new};")
         return lines

@@ -47,8 +47,6 @@ class Kernel(NamedTuple):
 class StagedPlan(Plan):
     """One sweep's step: its `launches` are kernels, and products that go to cuBLAS."""
 
-    on_chip = False
-
     def __init__(
         self, schedule: Schedule, batch_size: int, card: Card, state: dict[str, Buffer]
     ) -> None:

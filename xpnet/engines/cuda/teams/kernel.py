@@ -31,9 +31,16 @@ def write_module(program: TeamProgram) -> str:
         body = [f"load_state({arguments});", MEET, *body, f"unload_state({arguments});"]
 
     parameters, start = _start(program)
-    sharing = 1 if program.cooperative else SHARING_WARPS // program.warps
-    parts.append(kernel(KERNEL, f"{threads}, {sharing}", parameters, *start, *body))
+    parts.append(kernel(KERNEL, f"{threads}, {_sharing(program)}", parameters, *start, *body))
     return "\n\n".join(parts) + "\n"
+
+
+def _sharing(program: TeamProgram) -> int:
+    """The blocks that should fit on one multiprocessor. Each one more leaves fewer registers."""
+    if program.cooperative:
+        return 1
+    by_memory = program.card.shared_bytes // program.shared_bytes
+    return max(1, min(by_memory, SHARING_WARPS // program.warps))
 
 
 def _start(program: TeamProgram) -> tuple[str, list[str]]:

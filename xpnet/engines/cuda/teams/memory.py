@@ -73,9 +73,12 @@ class Memory:
         return self.fetched[held] if isinstance(held, Fetch) else self.near[held]
 
     def targets(self, node: Node) -> list[Target]:
-        gathers = self._gathers(node)
-        found = [Target(self.near[node], False, gathers)] if node in self.near else []
-        return found + ([Target(self.far[node], True, gathers)] if node in self.published else [])
+        found, accumulates = [], self._accumulates(node)
+        if node in self.near:
+            found.append(Target(self.near[node], shared=False, accumulates=accumulates))
+        if node in self.published:
+            found.append(Target(self.far[node], shared=True, accumulates=accumulates))
+        return found
 
     def _holder(self, stage: Stage, node: Node, window: Window) -> Node | Fetch:
         """What brings that window of `node` to `stage`: its maker, or a fetch."""
@@ -87,7 +90,8 @@ class Memory:
             return node
         return Fetch(self._timetable.when[stage].phase, blocks, node, window)
 
-    def _gathers(self, node: Node) -> bool:
+    def _accumulates(self, node: Node) -> bool:
+        """Whether `node` is a sum over the batch that grows with each pass."""
         return self._placement.layout.passes and sums_batch(node)
 
     def _life(self, held: Node | Fetch, end: Moment) -> Life:
@@ -96,7 +100,7 @@ class Memory:
                 return Life(START, END, held.blocks)
             return Life(Moment(held.phase, 0), end, held.blocks)
         stage = self._placement.home(held).stage
-        lasts = held.op == "state" or self._gathers(held)
+        lasts = held.op == "state" or self._accumulates(held)
         start = START if lasts else self._timetable.when[stage]
         return Life(start, end, self._placement.places[stage].blocks)
 
@@ -117,7 +121,7 @@ class Memory:
         elif node not in self.far:
             stage, _, split = self._placement.home(node)
             parts = self._tilings[stage].parts(node) * (split.pieces if split else 1)
-            region = "sums" if self._gathers(node) else "scratch"
+            region = "sums" if self._accumulates(node) else "scratch"
             self.far[node] = self._take(region, node, WHOLE, parts)._replace(split=split)
         if fetch.phase is not None:
             self.published.add(node)

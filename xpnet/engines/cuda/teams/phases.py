@@ -76,9 +76,9 @@ class Timetable:
 
     def _can_be_early(self, stage: Stage) -> bool:
         placement = self._placement
-        gathers_passes = placement.layout.passes and any(map(sums_batch, stage.saves))
+        accumulates = placement.layout.passes and any(map(sums_batch, stage.saves))
         has_state = stage in placement.keeper.values() or any(n.op == "state" for n in stage.reads)
-        return not (has_state or gathers_passes or stage in placement.dealt)
+        return not (has_state or accumulates or stage in placement.dealt)
 
 
 def _check_repeatable(stage: Stage) -> None:

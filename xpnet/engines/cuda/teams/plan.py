@@ -44,8 +44,6 @@ MICROSECONDS = Costs(barriers=0.71, arrivals=0.0037, levels=0.33, kilobytes=0.03
 class TeamPlan(Plan):
     """One sweep's step. Raises `Unsuitable` if it cannot run in `layout`."""
 
-    on_chip = True
-
     def __init__(
         self,
         sweep: Sweep,

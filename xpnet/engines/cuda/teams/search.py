@@ -19,7 +19,10 @@ BLOCK_ROWS = 512, 256, 128, 64, 32, 16, 8, 4
 LONE_ROWS, LONE_MICROSECONDS = (128, 64, 32, 16), 8
 """A block that works alone takes the most rows that it can in this time, which a call must wait."""
 WARP_ELEMENTS = 256
-"""In a crowd, a block has one warp for so many elements of its largest stage."""
+"""Where jobs outnumber multiprocessors, a block has a warp for so many elements of a stage."""
+MOST_STAGES = 100
+"""A longer step gets no team. A team is one kernel, and the time to plan and compile it grows with
+the square of its length, whereas staged code is many short kernels."""
 
 
 @functools.lru_cache(maxsize=64)
@@ -32,6 +35,8 @@ def candidates(
     teams that take turns are tried too.
     """
     search = _Search(sweeps, limits, signature, card, jobs)
+    if len(search.stages) > MOST_STAGES:
+        return []
     if not search.updates and (alone := search.without_barriers()):
         return [alone]
     most = card.processors if card.cooperative else 1
@@ -54,6 +59,7 @@ class _Search:
     ) -> None:
         self.sweeps, self.limits, self.signature, self.card = sweeps, limits, signature, card
         self.graphs = [traced(sweep, signature, index) for index, sweep in enumerate(sweeps)]
+        self.stages = fuse(self.graphs[0]).stages
         self.updates = any(graph.updates for graph in self.graphs)
         self.crowded = jobs > card.processors
         self.widest = max((shape[1] for _, shape, _ in signature.state), default=1)
@@ -158,7 +164,7 @@ class _Search:
     @functools.cached_property
     def _fewest_warps(self) -> int:
         """With more jobs than multiprocessors, small blocks let several jobs share each."""
-        shapes = [lengths(stage.shape, self.limits[0]) for stage in fuse(self.graphs[0]).stages]
+        shapes = [lengths(stage.shape, self.limits[0]) for stage in self.stages]
         return min(power_above(ceil_div(max(map(math.prod, shapes)), WARP_ELEMENTS)), BUSY_WARPS)
 
     def _time(self, index: int, plan: TeamPlan) -> float:

@@ -2,7 +2,8 @@
 
 extern __shared__ __align__(16) char on_chip[];
 
-// Looks at the counter before a wait gives up. Each takes a third of a microsecond or more.
+// How many times a wait reads the counter before it gives up. Counting reads, and not time, means
+// that a pause for another process or a debugger is no reason to give up.
 #define PATIENCE (1u << 23)
 
 // The last warp signals and waits, so that the others can run early stages meanwhile.
