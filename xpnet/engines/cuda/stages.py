@@ -116,6 +116,7 @@ class _Writer:
         operands = []
         for source, window in self.place.operands(node):
             buffer = self.plan.source(self.stage, source, window)
+            assert buffer.parts == 1, "a product cannot read an operand that is in parts"
             operands += [pointer(buffer, node.dtype, window), index(buffer.pitch, buffer)]
         term_bytes = (rows.each + columns.each) * node.dtype.itemsize
         unroll = max(1, power_above(UNROLLED_BYTES // term_bytes + 1) // 2)

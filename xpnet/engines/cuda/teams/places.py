@@ -62,10 +62,16 @@ class Layout(NamedTuple):
             return None
         return cut if any(node.op == "matmul" for node in ancestors([left])) else None
 
-    def seals(self, product: Node) -> bool:
-        """Whether a block has only a part of `product`, so that nothing can be fused with it."""
-        in_passes = self.passes and product.args[0].shape[1] == BATCH
-        return in_passes or self.depth_cut(product) is not None
+    def sealed(self, nodes: Sequence[Node]) -> set[Node]:
+        """The products of which a block has only a part, so that nothing can be fused with them.
+
+        Elementwise work adds up parts as it reads them, but a product cannot. So one that is
+        itself an operand is worked out whole, unless it has to grow over a batch's passes.
+        """
+        products = [node for node in nodes if node.op == "matmul"]
+        operands = {arg.source for product in products for arg in product.args}
+        found = {p for p in products if p not in operands and self.depth_cut(p)}
+        return found | {p for p in products if self.passes and sums_batch(p)}
 
 
 class Home(NamedTuple):
@@ -202,6 +208,8 @@ class Placement:
     def _needs(self, stage: Stage) -> list[tuple[Node, Window]]:
         place = self.places[stage]
         found = place.operands(stage.product) if stage.product else []
+        if any(node in self.maker and self.home(node).split for node, _ in found):
+            raise Unsuitable("a product's operand would be in parts")
         found += [(operand.source, place.window(operand)) for operand in stage.operands]
         return [need for need in dict.fromkeys(found) if need[0].op not in ("data", "iota")]
 

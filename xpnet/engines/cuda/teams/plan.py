@@ -16,7 +16,7 @@ from ..windows import Window
 from .memory import Memory
 from .phases import Timetable
 from .places import Layout, Placement
-from .totals import addends
+from .totals import addends, all_nodes
 
 AHEAD = 32
 """Turns whose cursors are worked out together, one in each lane."""
@@ -56,7 +56,8 @@ class TeamPlan(Plan):
     ) -> None:
         """A job that changes no state reads it where the caller has it, not `in_workspace`."""
         graph = traced(sweep, signature, index)
-        schedule = fuse(graph, functools.cache(layout.seals), addends(graph), whole_gathers=True)
+        sealed = layout.sealed(all_nodes(graph))
+        schedule = fuse(graph, lambda node: node in sealed, addends(graph), whole_gathers=True)
         super().__init__(schedule, batch_size)
         self.layout, self.crew = layout, Crew(warps, SHARED_LATENCY)
         self.placement = Placement(self.stages, layout)

@@ -12,10 +12,15 @@ from ...compiler.fusion import ancestors
 from ...compiler.graph import Graph, Node
 
 
+def all_nodes(graph: Graph) -> list[Node]:
+    """What the graph's results are computed from, arguments first."""
+    outputs = [graph.output] if graph.output else []
+    return ancestors([graph.total, *graph.updates.values(), *outputs])
+
+
 def addends(graph: Graph) -> list[Node]:
     """Arrays whose elements, all together, add up to the graph's total."""
-    roots = [graph.total, *graph.updates.values(), *([graph.output] if graph.output else [])]
-    return _addends(graph.total, itertools.count(ancestors(roots)[-1].number + 1))
+    return _addends(graph.total, itertools.count(all_nodes(graph)[-1].number + 1))
 
 
 def _addends(node: Node, numbers: Iterator[int]) -> list[Node]:
