@@ -126,7 +126,8 @@ def test_jobs_of_different_shapes_share_the_card():
     programs = [choice.programs[0] for choice in choose(groups, H100)]
     assert [(program.blocks, program.together) for program in programs] == [(22, 2)] * 3
     groups[0] = group((784, 1024, 1024, 10), 256, "adam")
-    assert {choice.programs[0].card for choice in choose(groups, H100)} == {H100}
+    shares = [choice.programs[0].card.processors for choice in choose(groups, H100)]
+    assert shares == [132, 66, 66]
 
 
 def test_one_program_predicts_any_number_of_rows():

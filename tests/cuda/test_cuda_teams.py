@@ -1,12 +1,14 @@
 """Teams never hang a card, give way when they fail, and share the card."""
 
+import itertools
+
 import numpy as np
 import pytest
 from cuda_cases import examples, prediction_job, shaped, training_job
 
 import xpnet
 from xpnet.devices import CPU, resolve, to_host
-from xpnet.engines.cuda import CudaEngine
+from xpnet.engines.cuda import CudaEngine, choice
 from xpnet.engines.cuda.trial import moved
 from xpnet.engines.eager import EagerEngine
 from xpnet.engines.jobs import Group
@@ -183,3 +185,42 @@ def test_an_interrupted_call_waits_before_it_frees_its_workspace(machine, monkey
     assert [what for what, _, _ in machine.log[-2:]] == ["kernel", "wait"]
     assert len(launch._idle) == kept - 1
     np.testing.assert_array_equal(net.weights[0][0], before[0][0])
+
+
+def light_staged_groups():
+    """Five jobs with different rates and lengths, so that one lane has two, and another group."""
+    (sweeps, (job,)), other = unlike_groups()
+    rates = [[0.01 * epochs] * epochs for epochs in (3, 1, 2, 3, 2)]
+    jobs = [job._replace(scalars={**job.scalars, "rate": r}, epochs=len(r)) for r in rates]
+    return [Group(sweeps, jobs), other]
+
+
+@pytest.fixture
+def only_staged(monkeypatch):
+    monkeypatch.setattr(choice, "candidates", lambda *args: [])
+
+
+@pytest.mark.usefixtures("only_staged")
+def test_light_staged_jobs_that_overlap_end_as_they_would_alone(gpu):
+    groups = light_staged_groups()
+    found, expected = run_on(gpu, groups), EagerEngine(CPU).run_groups(groups)
+    for mine, theirs in zip(itertools.chain(*found), itertools.chain(*expected), strict=True):
+        assert mine.path.startswith("staged")
+        np.testing.assert_allclose(mine.totals, theirs.totals, rtol=1e-9)
+        np.testing.assert_allclose(to_host(mine.state["w0"]), theirs.state["w0"], rtol=1e-9)
+
+
+@pytest.mark.usefixtures("only_staged")
+def test_light_staged_jobs_take_turns_on_streams_of_their_own(machine):
+    device, groups = resolve("cuda"), light_staged_groups()
+    run_on(device, groups)
+    run_on(device, groups)
+    machine.log.clear()
+    captures = machine.captures
+    run_on(device, groups)
+    streams = [stream for what, _, stream in machine.log if what == "graph"]
+    assert len({None, *streams[:5]}) == 6
+    assert machine.captures == captures
+    what, _, waited = zip(*machine.log[-10:], strict=True)
+    assert what == ("wait",) * 5 + ("read",) * 5
+    assert set(waited[:5]) == set(streams)

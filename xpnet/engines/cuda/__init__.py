@@ -116,7 +116,7 @@ class CudaEngine(Engine):
     def _try_run(self, program: Program, sweeps: tuple, job: Job, compiled: bool) -> Arrays:
         if compiled:  # the second of two jobs runs in a second team, or from a graph
             jobs = [trial.moved(job, self.device)] * 2
-            ((_, outcome),) = self.launcher.run([(program, Group(sweeps, jobs))])
+            ((_, outcome),) = self.launcher.run([(program, Group(sweeps, jobs))], most_lanes=1)
         else:
             (outcome,) = EagerEngine(CPU).run(sweeps, [job])
         return {**outcome.state, "the total": outcome.totals}

@@ -19,21 +19,28 @@ class Choice(NamedTuple):
     microseconds: float
     """The estimate for an epoch of all the jobs, with the first of them."""
 
+    @property
+    def is_team(self) -> bool:
+        return not isinstance(self.programs[0], StagedProgram)
+
 
 def choose(groups: Sequence[Group], card: Card) -> list[Choice]:
-    """The groups get a share of the card each, if they end sooner that way than one by one."""
+    """Groups that get teams share the card, if they end sooner that way than one by one."""
     alone = [_choose(group, card, card) for group in groups]
-    jobs = sum(len(group.jobs) for group in groups)
-    shares = [card.processors * len(group.jobs) // jobs for group in groups]
-    if len(groups) == 1 or not all(shares):
+    teams = {place: groups[place] for place, choice in enumerate(alone) if choice.is_team}
+    jobs = sum(len(group.jobs) for group in teams.values())
+    shares = {place: card.processors * len(group.jobs) // jobs for place, group in teams.items()}
+    if len(teams) < 2 or not all(shares.values()):
         return alone
-    sharing = [
-        _choose(group, card, card._replace(processors=share))
-        for group, share in zip(groups, shares, strict=True)
-    ]
-    are_teams = not any(isinstance(choice.programs[0], StagedProgram) for choice in sharing)
-    slowest = max(choice.microseconds for choice in sharing)
-    return sharing if are_teams and slowest < sum(c.microseconds for c in alone) else alone
+    sharing = {
+        place: _choose(group, card, card._replace(processors=shares[place]))
+        for place, group in teams.items()
+    }
+    slowest = max(choice.microseconds for choice in sharing.values())
+    one_by_one = sum(alone[place].microseconds for place in teams)
+    if slowest < one_by_one and all(choice.is_team for choice in sharing.values()):
+        return [sharing.get(place, choice) for place, choice in enumerate(alone)]
+    return alone
 
 
 def _choose(group: Group, card: Card, share: Card) -> Choice:

@@ -3,8 +3,9 @@
 import contextlib
 import threading
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import cupy
 
@@ -20,10 +21,22 @@ from .teams.plan import TeamProgram
 
 KEPT_BYTES, KEPT_RUNNERS = 2**28, 32
 """The most that idle runners may hold, so that later calls find their workspaces and graphs."""
+LANES = 4
+"""The most jobs of one light program that run at once."""
 
 _idle: dict[tuple, Runner] = {}
-"""By program, card and precision, and with the one that was used last at the end."""
+"""By program, lane, card and precision, and with the one that was used last at the end."""
 _lock = threading.Lock()
+
+
+class _Lane(NamedTuple):
+    """Some or all of a group's jobs, with a runner to themselves."""
+
+    runner: Runner
+    run: Run
+    group: int
+    places: slice
+    """Which of the group's jobs they are."""
 
 
 class Launcher:
@@ -37,34 +50,38 @@ class Launcher:
     def __init__(self, device: Device, tf32: bool) -> None:
         self.device, self.tf32 = device, tf32
         self.card = card_limits(device.device)
-        self._too_large: dict[Program, Runner] = {}
+        self._too_large: dict[tuple[Program, int], Runner] = {}
         """Runners beyond `KEPT_BYTES`, which last from one `run` to the next but no longer."""
 
-    def run(self, work: Sequence[tuple[Program, Group]]) -> list[list[Outcome]]:
-        """Run each group with its program. Teams that have a share of the card run at once."""
-        programs = [program for program, _ in work]
-        runners = [self._borrow(program) for program in programs]
-        runs = []
-        for runner, (_, (sweeps, jobs)) in zip(runners, work, strict=True):
-            runner.reserve(len(jobs))
-            runs.append(Run(runner.program, self.device, sweeps, jobs))
+    def run(
+        self, work: Sequence[tuple[Program, Group]], most_lanes: int = LANES
+    ) -> list[list[Outcome]]:
+        """Run each group with its program, and at the same time where the card has room."""
+        lanes = []
+        for index, (program, (sweeps, jobs)) in enumerate(work):
+            count = min(len(jobs), most_lanes) if program.is_light else 1
+            for number in range(count):
+                runner, mine = self._borrow(program, number), jobs[number::count]
+                runner.reserve(len(mine))
+                run = Run(program, self.device, sweeps, mine)
+                lanes.append(_Lane(runner, run, index, slice(number, None, count)))
+
         began = time.perf_counter()  # from here on, the time grows with the epochs
-        processors = sum(program.card.processors for program in programs)
         try:
-            if len(programs) > 1 and processors <= self.card.processors:
-                paths = self._queue_side_by_side(runners, runs)
-            else:
-                paths = [runner.queue(run) for runner, run in zip(runners, runs, strict=True)]
-            reports = [run.reports.get() for run in runs]
+            for together in self._waves(lanes):
+                self._queue(together)
+            reports = [lane.run.reports.get() for lane in lanes]
         except BaseException:
             self.device.synchronize()
             raise
         seconds = time.perf_counter() - began
-        outcomes = [
-            run.outcomes(report, seconds, path)
-            for run, report, path in zip(runs, reports, paths, strict=True)
-        ]
-        self._too_large |= {r.program: r for r in runners if not self._keep(r)}
+
+        outcomes: list[list[Any]] = [[None] * len(group.jobs) for _, group in work]
+        for (runner, run, index, places), report in zip(lanes, reports, strict=True):
+            outcomes[index][places] = run.outcomes(report, seconds, runner.path)
+        for runner, _, _, places in lanes:
+            if not self._keep(runner, places.start):
+                self._too_large[runner.program, places.start] = runner
         return outcomes
 
     def bind(self, program: Program, sweeps: tuple[Sweep], job: Job) -> Any:
@@ -86,34 +103,57 @@ class Launcher:
         self._keep(runner)
         return result
 
-    def _queue_side_by_side(self, runners: list[Runner], runs: list[Run]) -> list[str]:
-        """Give each program a stream. They start after the uploads, and end before this returns."""
-        self.device.synchronize()
-        paths = []
-        with contextlib.ExitStack() as waits:
-            for runner, run in zip(runners, runs, strict=True):
-                with cupy.cuda.Stream(non_blocking=True) as stream:
-                    waits.callback(stream.synchronize)
-                    paths.append(runner.queue(run))
-        return paths
+    def _waves(self, lanes: list[_Lane]) -> list[list[_Lane]]:
+        """The lanes that run at once: light staged code, and teams that have a share of the card.
 
-    def _borrow(self, program: Program) -> Runner:
-        if program in self._too_large:
-            return self._too_large.pop(program)
+        The two are never mixed, since all of a team's blocks have to find room together.
+        """
+        light = [lane for lane in lanes if lane.run.program.is_light]
+        teams = [lane for lane in lanes if isinstance(lane.run.program, TeamProgram)]
+        if sum(lane.run.program.card.processors for lane in teams) > self.card.processors:
+            teams = []
+        others = [[lane] for lane in lanes if lane not in light and lane not in teams]
+        return [wave for wave in (teams, light, *others) if wave]
+
+    def _queue(self, lanes: list[_Lane]) -> None:
+        """Several lanes get a stream each, start after what is queued, and end before this returns.
+
+        They take turns to launch a little, so that a long job does not fill the card's queue.
+        """
+        if len(lanes) == 1:
+            for _ in lanes[0].runner.queue(lanes[0].run):
+                pass
+            return
+        self.device.synchronize()
+        with contextlib.ExitStack() as waits:
+            turns: deque[tuple[Any, Iterator[bool]]] = deque()
+            for lane in lanes:
+                stream = cupy.cuda.Stream(non_blocking=True)
+                waits.callback(stream.synchronize)
+                turns.append((stream, lane.runner.queue(lane.run)))
+            while turns:
+                stream, launches = turns.popleft()
+                with stream:
+                    if next(launches, False):
+                        turns.append((stream, launches))
+
+    def _borrow(self, program: Program, lane: int = 0) -> Runner:
+        if (program, lane) in self._too_large:
+            return self._too_large.pop((program, lane))
         with _lock:
-            if runner := _idle.pop((program, self.device.device, self.tf32), None):
+            if runner := _idle.pop((program, lane, self.device.device, self.tf32), None):
                 return runner
         if isinstance(program, TeamProgram):
             return TeamRunner(program, self.device)
         assert isinstance(program, StagedProgram)
         return StagedRunner(program, self.device, self.tf32)
 
-    def _keep(self, runner: Runner) -> bool:
+    def _keep(self, runner: Runner, lane: int = 0) -> bool:
         """Keep `runner` for later calls if it is small enough, at the cost of the oldest ones."""
         if runner.bytes > KEPT_BYTES:
             return False
         with _lock:
-            _idle[runner.program, self.device.device, self.tf32] = runner
+            _idle[runner.program, lane, self.device.device, self.tf32] = runner
             while len(_idle) > KEPT_RUNNERS or sum(r.bytes for r in _idle.values()) > KEPT_BYTES:
                 del _idle[next(iter(_idle))]
         return True

@@ -83,6 +83,8 @@ class Program(ABC):
     independent = False
     """Whether its blocks only read the state, and each takes rows of its own. Then one program
     serves any number of rows, and blocks without rows need not be launched."""
+    is_light = False
+    """Whether it is staged code that leaves most of the card idle, so that jobs can overlap."""
     blocks = 1
     """The blocks of one job that each report a part of the totals."""
 

@@ -129,8 +129,13 @@ class Runner(ABC):
         """Allocate all that `queue` will need for so many jobs."""
 
     @abstractmethod
-    def queue(self, run: Run) -> str:
-        """Launch the jobs without waiting for them, and return their `Outcome.path`."""
+    def queue(self, run: Run) -> Iterator[bool]:
+        """Launch the jobs without waiting for them, yielding True after each few launches."""
+
+    @property
+    def path(self) -> str:
+        """The `Outcome.path` of the jobs that were queued last."""
+        return str(self.program)
 
     @abstractmethod
     def bind(self, sweeps: tuple[Sweep], job: Job) -> Any:

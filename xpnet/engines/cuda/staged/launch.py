@@ -1,6 +1,7 @@
 """Launch a staged program: kernels and cuBLAS calls, replayed as CUDA graphs."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,10 +51,9 @@ class StagedRunner(Runner):
     def __init__(self, program: StagedProgram, device: Device, tf32: bool) -> None:
         super().__init__(program, device)
         self.kernels = build(program, device.device)
-        products = any(isinstance(x, Node) for plan in program.plans for x in plan.launches)
-        self.tf32 = tf32 and products
+        self.tf32 = tf32 and program.calls_cublas
         self._reserve_workspaces(1)  # graphs hold its address, so it is never replaced
-        self.blas_workspace = cupy.empty(WORKSPACE_BYTES if products else 0, np.uint8)
+        self.blas_workspace = cupy.empty(WORKSPACE_BYTES if program.calls_cublas else 0, np.uint8)
         self.bytes += self.blas_workspace.nbytes
         self.graphs: dict[tuple, Any] = {}
         """By sweep and batch sizes. None stands for steps that have been launched only directly."""
@@ -64,13 +64,16 @@ class StagedRunner(Runner):
     def reserve(self, jobs: int) -> None:
         """Jobs take turns in the one workspace."""
 
-    def queue(self, run: Run) -> str:
+    def queue(self, run: Run) -> Iterator[bool]:
         self._loaded, self._replayed = None, False
         for place in range(len(run.jobs)):
             self._copy_state("load", run.frames[place])
-            self._queue_epochs(run, place)
+            yield from self._queue_epochs(run, place)
             if self.program.updates:
                 self._copy_state("unload", run.frames[place])
+
+    @property
+    def path(self) -> str:
         parts = ["staged", "CUDA graph" if self._replayed else "direct launches"]
         return ", ".join([*parts, "TF32"] if self.tf32 else parts) + self.capture_error
 
@@ -83,7 +86,8 @@ class StagedRunner(Runner):
         if self._loaded is not bound.token:
             self._copy_state("load", run.frames[0])
             self._loaded = bound.token
-        self._queue_epochs(run, 0)
+        for _ in self._queue_epochs(run, 0):
+            pass
         return output, float(run.reports.get()[0, TOTALS])
 
     def _copy_state(self, kernel: str, frame: Array) -> None:
@@ -91,7 +95,7 @@ class StagedRunner(Runner):
         blocks = min(ceil_div(largest, COPY_THREADS), COPY_BLOCKS * self.program.card.processors)
         self.kernels[kernel]((blocks,), (COPY_THREADS,), (self.workspace, frame))
 
-    def _queue_epochs(self, run: Run, place: int) -> None:
+    def _queue_epochs(self, run: Run, place: int) -> Iterator[bool]:
         frame = run.frames[place]
         for epoch in range(run.jobs[place].epochs):
             for index, (rows, size, steps) in enumerate(run.batches[place]):
@@ -100,6 +104,7 @@ class StagedRunner(Runner):
                     args = self.workspace, frame, np.int64(epoch), np.int64(turn)
                     self.kernels[f"prepare{index}"]((1,), (len(starts),), args)
                     self._steps(index, tuple(min(size, rows - start) for start in starts))
+                    yield True
 
     def _steps(self, index: int, sizes: tuple[int, ...]) -> None:
         """Launch directly the first time, which also lets cuBLAS load its kernels uncaptured."""

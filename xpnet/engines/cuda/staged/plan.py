@@ -33,6 +33,8 @@ SMALL_RESULT, LONG_DEPTH = 2**15, 512
 """cuBLAS may leave a product this small and this deep to one block, and take 50 microseconds."""
 SCRATCH_BYTES, LEAST_ROWS = 2**27, 256
 """What the rows of a batch of our own choosing may take, unless they are fewer than so many."""
+LIGHT_BYTES = 2**23
+"""A job with a larger workspace is not worth running beside others, which each need their own."""
 
 
 class Kernel(NamedTuple):
@@ -132,6 +134,8 @@ class StagedProgram(Program):
         """Each region's offset in the workspace."""
         scratch = max(plan.scratch.bytes for plan in self.plans)
         self.workspace_bytes = self.regions["scratch"] + scratch
+        self.calls_cublas = any(isinstance(x, Node) for plan in self.plans for x in plan.launches)
+        self.is_light = not self.calls_cublas and self.workspace_bytes <= LIGHT_BYTES
 
     def __str__(self) -> str:
         return "staged"

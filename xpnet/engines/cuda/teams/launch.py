@@ -1,6 +1,7 @@
 """Launch a team program, never with more blocks that wait for each other than can run at once."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cupy
@@ -52,13 +53,13 @@ class TeamRunner(Runner):
     def reserve(self, jobs: int) -> None:
         self._reserve_workspaces(self._at_once(jobs))
 
-    def queue(self, run: Run) -> str:
+    def queue(self, run: Run) -> Iterator[bool]:
         jobs, words = run.frames.shape
         at_once = self._at_once(jobs)
         for first in range(0, jobs, at_once):
             blocks = self.program.blocks * min(at_once, jobs - first)
             self._launch(blocks, run.frames[first:], np.int64(words))
-        return str(self.program)
+            yield True
 
     def bind(self, sweeps: tuple[Sweep], job: Job) -> Bound:
         run = Run(self.program, self.device, sweeps, [job])
