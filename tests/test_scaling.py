@@ -23,8 +23,8 @@ def amount(Z):
     return Z @ [1, 0.7, 0.5, 0]
 
 
-def network(X, y, weight=None, width=32):
-    net = xpnet.Network((4, width, 1), output="sigmoid" if y.dtype == bool else "linear", seed=0)
+def network(X, y, weight=None):
+    net = xpnet.Network((4, 32, 1), output="sigmoid" if y.dtype == bool else "linear", seed=0)
     net.fit(X, y, sample_weight=weight)
     return net
 
@@ -135,7 +135,7 @@ def test_a_heavy_tailed_target_keeps_its_mean(seed):
     assert_allclose(found.columns.y.mean[0], y.mean(axis=0))
 
 
-@pytest.mark.parametrize("learner", [partial(network, width=100), estimator])
+@pytest.mark.parametrize("learner", [network, estimator])
 def test_lognormal_columns_do_as_well_as_in_scikit_learn(learner):
     X, X_test, y, y_test = np.exp(2 * Z), np.exp(2 * Z_TEST), amount(Z) > 0, amount(Z_TEST) > 0
     theirs = neural_network.MLPClassifier(random_state=0).fit(X, y).score(X_test, y_test)

@@ -37,9 +37,17 @@ def test_a_call_scores_as_well_as_in_scikit_learn(table, call):
     assert ours >= theirs - drop_in.MARGIN
 
 
-@pytest.mark.parametrize(("table", "least"), [("wine", 0.95), ("diabetes", 0.35), ("prices", 0.9)])
+@pytest.mark.parametrize(
+    ("table", "least"), [("wine", 0.95), ("diabetes", 0.35), ("prices", 0.9), ("friedman", 0.85)]
+)
 def test_the_gains_stay_where_scikit_learn_fails(table, least):
     assert drop_in.mean_score(xpnet.sklearn, table, "defaults") > least
+
+
+def test_a_curved_target_of_small_deviation_is_learnt():
+    y, y_test = (0.3 * np.sin(2 * a[:, 0]) * a[:, 1] for a in (X[:700], X_TEST))
+    model = MLPRegressor(max_iter=1000, random_state=0).fit(X[:700], y)
+    assert model.score(X_TEST, y_test) > 0.7
 
 
 @pytest.mark.parametrize(("unit", "offset"), [(0.02, 0), (0.1, 9)])
@@ -56,6 +64,17 @@ def test_losses_are_those_of_a_target_of_deviation_one_however_long_the_run():
         unexplained = 1 - model.score(X[:300], target)
         assert model.validation_loss_curve_[-1] == pytest.approx(unexplained / 2)
         assert model.best_loss_ == pytest.approx(unexplained / 2, rel=0.05)
+
+
+@pytest.mark.parametrize("sizes", [(), (1,), (7,), (20, 10)])
+def test_a_stream_starts_from_the_mean_and_learns_from_there(sizes):
+    model = MLPRegressor(hidden_layer_sizes=sizes, learning_rate_init=1e-12, random_state=0)
+    model.partial_fit(X[:20], y[:20])
+    assert model.predict(X_TEST) == pytest.approx(y[:20].mean())
+    model.set_params(learning_rate_init=0.01)
+    for rows in 5 * np.split(np.arange(4000), 40):
+        model.partial_fit(X[rows], y[rows])
+    assert model.score(X_TEST, y_TEST) > 0.3
 
 
 def stream(library, target, chunks):

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from xpnet.data.outliers import wild_targets
 from xpnet.sklearn import TabularClassifier, TabularRegressor
-from xpnet.sklearn.tabular.targets import wild
 
 pl = pytest.importorskip("polars")
 pa = pytest.importorskip("pyarrow")
@@ -159,4 +159,4 @@ def test_a_heavy_tailed_target_gets_its_mean():
 )
 def test_real_tails_are_seldom_taken_for_wild(draw):
     rng = np.random.default_rng(0)
-    assert sum(wild(draw(rng)).any() for _ in range(100)) <= 1
+    assert sum(wild_targets(draw(rng)).any() for _ in range(100)) <= 1

@@ -1,9 +1,10 @@
-"""Finding the bulk of a column whose deviation is set by a few far values.
+"""The far values of one column: an input's bulk without them, and a target's wild values.
 
-Those are of two kinds. Strays lie beyond a wide gap: codes for "missing" such as -999, or slips of
+They are of two kinds. Strays lie beyond a wide gap: codes for "missing" such as -999, or slips of
 the keyboard. A heavy tail thins out with no gap, as incomes do. All arrays are on the host.
 """
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,29 @@ SKEWED = 2
 """How many times farther from the median one quartile lies than the other, in a skewed column."""
 TAIL = 20
 """The most spreads from the median at which the farthest twentieth of a heavy tail may begin."""
+MOST_SLIPS = 5
+"""The most strays that can be accidents. More are a part of the data, and will recur."""
+FEW_STRAYS, RARE_STRAYS = 0.02, 0.005
+"""The shares of the rows that can be spared: as a rule, and for a regression's stray inputs."""
+HARM = 0.25
+"""Far targets are kept unless they add this share to the others' variance."""
+NEIGHBOURS = 20
+"""The targets next below a gap, which show how heavy the tail is."""
+
+_NINES = re.compile(r"-?9{2,}(\.9+)?")
+
+
+class Evidence(NamedTuple):
+    """What it takes for a target to count as wild."""
+
+    gap: float
+    """It is so many times as far from the median as the next value."""
+    surprise: float
+    """The tail leaves such a gap with a chance of exp(-surprise) at most."""
+
+
+SLIP, STAND_IN = Evidence(4, 10), Evidence(2, 4)
+"""For any value, and for one such as -999, which is suspect to begin with."""
 
 
 class Bulk(NamedTuple):
@@ -80,6 +104,44 @@ def find_bulk(
     farthest = distance[counted].max()
     peak = _peak(*_quantiles(values[sample], weight[sample], 0.25, 0.5, 0.75))
     return Bulk(mean, np.sqrt(variance), peak, spread, strays, distance[strays], farthest)
+
+
+def most_accidents(rows: int, share: float) -> int:
+    """How many strays can be accidents. One always can."""
+    return min(MOST_SLIPS, 1 + int(share * rows))
+
+
+def wild_targets(values: np.ndarray, slips: bool = True) -> np.ndarray:
+    """Which values are stand-ins, or else `slips`, that would take over the squared error.
+
+    They lie beyond a gap that the tail below them does not explain, and are either all nines or
+    very few. A heavy tail has no such gap, so its large values count in full, and keep its mean.
+    """
+    distances = np.abs(values - np.median(values))
+    most_slips = most_accidents(len(values), FEW_STRAYS) if slips else 0
+    most = max(most_slips, int(MOST_STRAYS * len(values)))
+    far = np.sort(distances[distances > 0])[::-1][: most + NEIGHBOURS + 1]
+    steps = -np.diff(np.log(far))
+    found = np.zeros(len(values), bool)
+    for last in np.flatnonzero(steps[:-NEIGHBOURS] > np.log(STAND_IN.gap))[::-1]:
+        beyond = distances >= far[last]
+        squares = np.minimum(distances / far[last], 1e100) ** 2
+        if squares[beyond].sum() < HARM * squares[~beyond].sum():
+            continue
+        # In a tail that falls as a power, each step times its rank is exponential, and Hill's
+        # estimate from the values below the gap is the mean of that.
+        below = np.log(far[last + 1 : last + 2 + NEIGHBOURS])
+        mean, ranked = (below[:-1] - below[-1]).mean(), (last + 1) * steps[last]
+        is_slip = steps[last] > np.log(SLIP.gap) and ranked > SLIP.surprise * mean
+        if is_slip and last < most_slips:
+            return found | beyond
+        if ranked > STAND_IN.surprise * mean:
+            found |= np.isin(values, list(filter(_is_nines, np.unique(values[beyond]))))
+    return found
+
+
+def _is_nines(value: float) -> bool:
+    return bool(_NINES.fullmatch(np.format_float_positional(value, precision=3, trim="-")))
 
 
 def _peak(low: float, median: float, high: float) -> float:

@@ -156,7 +156,8 @@ def largest_mix(array: Array, scaler: Scaler) -> float:
     with device.active(), np.errstate(all="ignore"):
         xp, origin = device.xp, (scaler.centre @ gain).item()
         gain = xp.astype(device.asarray(gain), array.dtype)
-        sums = (rows @ gain for rows, _ in _chunks(device, array, None))
+        rows = array.shape[0]  # only the sums must stay in cache, so a block has CHUNK rows
+        sums = (array[i : min(i + CHUNK, rows), ...] @ gain for i in range(0, rows, CHUNK))
         ends = [(float(xp.min(part)), float(xp.max(part))) for part in sums]
         return float(np.abs(np.subtract(ends, origin)).max())
 

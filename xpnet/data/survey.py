@@ -9,34 +9,43 @@ from typing import NamedTuple
 import numpy as np
 
 from ..devices import device_of, to_host
-from ..model.outputs import QUANTITIES
 from ..model.types import Array
-from .outliers import FEWEST, GAP, Bulk, find_bulk, sample_rows
+from .outliers import (
+    FEW_STRAYS,
+    FEWEST,
+    GAP,
+    RARE_STRAYS,
+    Bulk,
+    find_bulk,
+    most_accidents,
+    sample_rows,
+    wild_targets,
+)
 from .scaling import Moments, Scaler, largest_mix, moments, nonzero_share
 
 RARE = 0.25
 """The share of rows below which an otherwise constant column is scaled by its other values."""
 HEAVY = 2
 """How many times its spread a column's deviation must be, for its tail to count as heavy."""
-MOST_CROWDING = 2
+MOST_CROWDING = 8
 """How many times finer than its spread the scale of a very heavy-tailed column is."""
-REACH = {"classes": (1e6, 1e3), "linear": (3e3, 30), "poisson": (10, 10)}
-"""The largest scaled input that training bears, by the output: under Adam, and otherwise. A far
+REACH = {"linear": (3e3, 30), "median": (3e3, 30), "poisson": (10, 10)}
+"""The largest scaled input that a regression bears, by its output: under Adam, and otherwise. A far
 row's error grows without bound, a count's exponentially, and only Adam's steps do not follow it."""
+CLASS_REACH = (1e6, 1e3)
+"""The same for classes, whose errors have bounded slopes."""
+OUT_OF_REACH = 4
+"""How many times beyond `REACH` a stray must be, for its column to be lost if it is kept."""
 FAR = 100
-"""The deviations beyond which a stray input slows training enough for its row to be left out."""
-MOST_SHRINKING = 3
-"""How many times smaller than usual a column's bulk may be made, and still be learnt as well."""
-FEW_STRAYS, MOST_LEFT_OUT = 0.02, 0.1
-"""The shares of the rows that may be left out: for one column's sake, and for all columns'."""
-ACCIDENTS, ACCIDENT_SHARE = 4, 0.004
-"""More stray inputs than this, in number or in share, will recur when the model is used."""
-OUT_OF_REACH = 10
-"""How many times beyond `REACH` even those are left out, since they cannot be learnt."""
+"""The deviations beyond which a stray input upsets weights that were not prepared for it."""
+MOST_LEFT_OUT = 0.1
+"""The share of the rows' weight that may be left out."""
 EVIDENCE = 4
 """The standard errors by which a relation between inputs and target must stand out from chance."""
 PROBE = 64
 """The rows from which a column is first judged."""
+
+_NONE = np.arange(0)
 
 
 class Columns(NamedTuple):
@@ -49,13 +58,18 @@ class Columns(NamedTuple):
     telling: np.ndarray | bool = False
     """Which inputs tell something of the target, although they vary as little as rounding does."""
     boost: np.ndarray | float = 1.0
-    """For rows surveyed at once: each input's deviation with its far values, over that in `x`."""
+    """Each input's deviation with its tail, and in a regression its strays, over that in `x`."""
+    floor: np.ndarray | float = 0.0
+    """Each input's least deviation, at which its farthest value is within reach."""
 
     def merge(self, other: "Columns", share: float) -> "Columns":
         """The columns of both sets of rows, of whose weight `other` has `share`."""
         nonzero = self.nonzero + share * (other.nonzero - self.nonzero)
         y = self.y and other.y and self.y.merge(other.y, share)
-        return Columns(self.x.merge(other.x, share), nonzero, y, self.telling | other.telling)
+        boost, floor = np.maximum(self.boost, other.boost), np.maximum(self.floor, other.floor)
+        mean, deviation = self.x.merge(other.x, share)
+        x = Moments(mean, np.maximum(deviation, floor))
+        return Columns(x, nonzero, y, self.telling | other.telling, boost, floor)
 
     def x_scaler(self, narrow: bool) -> Scaler:
         """Scale by the deviation, but for two kinds of column.
@@ -77,47 +91,65 @@ class Columns(NamedTuple):
 
 
 class Survey(NamedTuple):
+    """The columns, and the numbers of the rows that would wreck training and have had no say."""
+
     columns: Columns
-    left_out: np.ndarray
-    """The numbers of the rows that would wreck training. They have had no say in `columns`."""
+    stray_inputs: np.ndarray
+    stray_targets: np.ndarray
+    idle: np.ndarray
+    """Far rows that have no weight. A weight of zero does not cancel a loss that has overflowed."""
+
+    @property
+    def wild(self) -> np.ndarray:
+        """The rows that users are told of."""
+        return np.union1d(self.stray_inputs, self.stray_targets)
+
+    @property
+    def left_out(self) -> np.ndarray:
+        return np.union1d(self.wild, self.idle)
 
 
 def measure(x: Array, y: Array, weight: Array | None, output: str) -> Columns:
     """The plain moments. `x` is dense or CSR, and `weight` is a column or None."""
-    target = moments(y, weight, "y") if output in QUANTITIES else None
+    target = moments(y, weight, "y") if output in REACH else None
     return Columns(moments(x, weight, "X"), nonzero_share(x, weight), target)
 
 
-def survey(x: Array, y: Array, weight: Array | None, output: str, adam: bool) -> Survey:
-    """Measure the training rows so that no far value sets a column's scale."""
-    amounts, rows = output in QUANTITIES, _Rows(x, y, weight, output)
-    reach = REACH[output if amounts else "classes"][0 if adam else 1]
-    left_out = rows.left_out(OUT_OF_REACH * reach)
-    if len(left_out):
+def survey(
+    x: Array,
+    y: Array,
+    weight: Array | None,
+    output: str,
+    adam: bool,
+    fresh: bool = False,
+    recurring: tuple[bool, bool] = (False, False),
+) -> Survey:
+    """Measure the training rows so that no far value sets a column's scale.
+
+    `output` is a key of `REACH`, or anything else for classes. `fresh` weights can be prepared for
+    far inputs. `recurring` says whether stray inputs, and stray targets, are known to be no
+    accidents.
+    """
+    rows, reach = _Rows(x, y, weight, output), REACH.get(output, CLASS_REACH)[0 if adam else 1]
+    # A regression predicts wildly from a stray that it never learnt, so it learns those it can.
+    learnable = OUT_OF_REACH * reach if fresh and output in REACH else 0
+    inputs = _NONE if recurring[0] else rows.stray_inputs(learnable)
+    targets = _NONE if output == "median" else rows.stray_targets(slips=not recurring[1])
+    if len(inputs) or len(targets):
         kept = rows.weights.copy()
-        kept[left_out] = 0
-        rows = _Rows(x, y, kept[:, None], output)
-    mean, deviation = (array.copy() for array in rows.plain.x)
-    for column, bulk in rows.bulks.items():
-        mean[0, column], spread = _centre_and_spread(bulk, amounts)
-        deviation[0, column] = np.clip(
-            bulk.farthest / reach, spread, max(spread, deviation[0, column])
-        )
-    columns = Columns(Moments(mean, deviation), rows.unusual(), rows.plain.y, rows.telling())
-    if rows.bulks:
-        boost = rows.plain.x.deviation / np.where(deviation > 0, deviation, 1)
-        columns = columns._replace(boost=np.maximum(boost, 1))
-    if weight is not None and len(idle := np.flatnonzero(rows.weights == 0)):
-        # A weight of zero does not cancel a loss that has overflowed.
+        kept[inputs] = kept[targets] = 0
+        if kept.sum() >= (1 - MOST_LEFT_OUT) * rows.weights.sum():
+            rows = _Rows(x, y, kept[:, None], output)
+        else:
+            inputs = targets = _NONE
+    columns, far = rows.columns(reach), []
+    if weight is not None and len(idle := np.flatnonzero(_column(weight, 0) == 0)):
         pairs = (x, columns.x_scaler(is_narrow(x))), (y, columns.y_scaler(output))
         far = [idle[_are_far(take_rows(table, idle), scaler)] for table, scaler in pairs if scaler]
-        left_out = _union([left_out, *far])
-    return Survey(columns, left_out)
+    return Survey(columns, inputs, targets, _union(far))
 
 
-def may_have_strays(
-    x: Array, y: Array, scalers: tuple[Scaler, Scaler | None], output: str, adam: bool
-) -> bool:
+def may_have_strays(x: Array, y: Array, scalers: tuple[Scaler, Scaler | None]) -> bool:
     """A quick test of dense rows under a known scaling, for whether to `survey` them again."""
     return not all(
         largest_mix(table, scaler) < max(limit, 8 * np.sqrt(table.shape[1]))  # or by chance
@@ -136,11 +168,9 @@ def _centre_and_spread(bulk: Bulk, amounts: bool) -> tuple[float, float]:
     centre, spread = bulk.mean, bulk.deviation
     if spread > HEAVY * bulk.spread:
         # The heavier the tail, the more the other values crowd near the peak.
-        crowding = np.clip(spread / bulk.spread / HEAVY**2, 1, MOST_CROWDING)
+        crowding = min(spread / bulk.spread, MOST_CROWDING)
         centre = bulk.peak
         spread = np.sqrt(spread * bulk.spread) if amounts else bulk.spread / crowding
-    if amounts and len(bulk.strays):
-        spread = np.clip(bulk.farthest / FAR, spread, MOST_SHRINKING * spread)
     return centre, spread
 
 
@@ -168,28 +198,51 @@ class _Rows:
         self.counted = None if weight is None else np.flatnonzero(self.weights)
         self.size = rows if self.counted is None else len(self.counted)
         self.suspects = self._suspects(x, self.plain.x, self.plain.nonzero)
-        self.bulks = self._bulks(x, self.plain.x, self.suspects)
+        self.bulks = self._bulks()
 
-    def are_few(self, rows: np.ndarray) -> bool:
-        return 0 < len(rows) <= 1 + FEW_STRAYS * self.size
+    def columns(self, reach: float) -> Columns:
+        """Each input by its bulk, but with no value farther out than `reach`."""
+        plain = self.plain._replace(nonzero=self.unusual(), telling=self.telling())
+        if not self.bulks:
+            return plain
+        mean, deviation = plain.x.mean.copy(), plain.x.deviation.copy()
+        amounts = plain.y is not None
+        floor, boost = np.zeros_like(mean), np.ones_like(mean)
+        for column, bulk in self.bulks.items():
+            whole = deviation[0, column]
+            floor[0, column] = min(bulk.farthest / reach, whole)
+            mean[0, column], spread = _centre_and_spread(bulk, amounts)
+            deviation[0, column] = spread = max(spread, floor[0, column])
+            boost[0, column] = max((whole if amounts else bulk.deviation) / spread, 1)
+        return plain._replace(x=Moments(mean, deviation), boost=boost, floor=floor)
 
-    def left_out(self, reach: float) -> np.ndarray:
-        """Rows with a stray target or a far stray input, if they are few and unexplained."""
-        found = []
+    def stray_inputs(self, learnable: float) -> np.ndarray:
+        """Rows with a far stray, if a column has few and they are not all `learnable`."""
+        found, share = [], RARE_STRAYS if learnable else FEW_STRAYS
         for bulk in self.bulks.values():
-            # An amount that was never learnt for a recurring stray would be predicted wildly.
-            recur = self.plain.y and len(bulk.strays) > min(
-                ACCIDENTS, 1 + ACCIDENT_SHARE * self.size
-            )
-            far = bulk.strays[bulk.distances > (reach if recur else FAR) * bulk.deviation]
-            if self.are_few(far) and not self._targets_explain(far):
+            far = bulk.strays[bulk.distances > FAR * bulk.deviation]
+            if not len(far) or bulk.farthest <= learnable * bulk.deviation:
+                continue
+            if self.plain.y:
+                is_code = len(np.unique(bulk.distances)) < len(bulk.strays)  # and so will recur
+                spare = len(bulk.strays) <= most_accidents(self.size, share) and not is_code
+            else:
+                spare = len(far) <= 1 + FEW_STRAYS * self.size and not self._mark_a_class(far)
+            if spare:
                 found.append(far)
-        if y := self.plain.y:
-            bulks = self._bulks(self.y, y, self._suspects(self.y, y, None))
-            strays = (bulk.strays for bulk in bulks.values() if self.are_few(bulk.strays))
-            found += [rows for rows in strays if not self._inputs_explain(rows)]
-        rows = _union(found)
-        return rows if len(rows) <= 1 + MOST_LEFT_OUT * self.size else rows[:0]
+        return _union(found)
+
+    def stray_targets(self, slips: bool) -> np.ndarray:
+        """Rows with a wild target that their inputs do not explain."""
+        if self.plain.y is None:
+            return _NONE
+        found = []
+        for column in self._suspects(self.y, self.plain.y, None):
+            counted = self._counted()
+            rows = counted[wild_targets(_column(self.y, column)[counted], slips)]
+            if len(rows) and not self._inputs_explain(rows):
+                found.append(rows)
+        return _union(found)
 
     def unusual(self) -> np.ndarray:
         """The share of rows that are not zero, or not at another value that nearly all have."""
@@ -220,28 +273,38 @@ class _Rows:
         """Whether several rows share unusual inputs. Columns with strays are no witnesses."""
         centre, scale = self.plain.x_scaler(is_narrow(self.x))
         scale[0, [column for column, bulk in self.bulks.items() if len(bulk.strays)]] = np.inf
-        return _stand_out(take_rows(self.x, rows), centre, scale)
+        mean = np.ravel(take_rows(self.x, rows).mean(axis=0))
+        stand_out = np.abs(mean - centre) * np.sqrt(len(rows)) > EVIDENCE * scale
+        return len(rows) > 1 and bool(stand_out.any())
 
-    def _targets_explain(self, rows: np.ndarray) -> bool:
-        """Whether several rows share an unusual class, as frauds do."""
-        return not self.plain.y and _stand_out(
-            take_rows(self.y, rows), *moments(self.y, None, "y").for_targets()
-        )
+    def _mark_a_class(self, rows: np.ndarray) -> bool:
+        """Whether `rows` are much of a rare class, or share one beyond chance, as frauds do."""
+        theirs, all_rows = take_rows(self.y, rows), take_rows(self.y, self._counted())
+        if theirs.shape[1] == 1:  # codes, which become a column for each class
+            classes = np.unique(theirs)
+            theirs, all_rows = theirs == classes, all_rows == classes
+        found, members = theirs.sum(axis=0), all_rows.sum(axis=0)
+        share = members / self.size
+        expected = len(rows) * share
+        beyond_chance = found - expected > EVIDENCE * np.sqrt(np.abs(expected * (1 - share)))
+        return bool(((found > RARE * members) | (beyond_chance & (found > 1))).any())
+
+    def _counted(self) -> np.ndarray:
+        return np.arange(self.size) if self.counted is None else self.counted
 
     def _sample(self, *size: int) -> np.ndarray:
         rows = sample_rows(self.size, *size)
         return rows if self.counted is None else self.counted[rows]
 
-    def _bulks(self, table: Array, plain: Moments, suspects: np.ndarray) -> dict[int, Bulk]:
-        """The bulk of each of the `suspects` whose deviation does not describe it."""
-        if not len(suspects):
+    def _bulks(self) -> dict[int, Bulk]:
+        """The bulk of each suspect input whose deviation does not describe it."""
+        if not len(self.suspects):
             return {}
-        residue = _residue(plain, is_narrow(table))
-        if _is_sparse(table):
-            table = table.tocsc()
+        plain, residue = self.plain.x, _residue(self.plain.x, is_narrow(self.x))
+        table = self.x.tocsc() if _is_sparse(self.x) else self.x
         bulks = {
             int(j): find_bulk(_column(table, j), self.weights, plain.deviation[0, j], residue)
-            for j in suspects
+            for j in self.suspects
         }
         return {column: bulk for column, bulk in bulks.items() if bulk}
 
@@ -273,14 +336,8 @@ def _are_far(rows: Array, scaler: Scaler) -> np.ndarray:
     return np.abs(abs(rows) @ gain - np.abs(scaler.centre[0]) @ gain) > FAR
 
 
-def _stand_out(rows: Array, centre: np.ndarray, scale: np.ndarray) -> bool:
-    """Whether there are several `rows`, whose mean in some column is farther out than by chance."""
-    count, mean = rows.shape[0], np.ravel(rows.mean(axis=0))
-    return count > 1 and bool((np.abs(mean - centre) * np.sqrt(count) > EVIDENCE * scale).any())
-
-
 def _union(parts: list[np.ndarray]) -> np.ndarray:
-    return np.unique(np.concatenate(parts)) if parts else np.arange(0)
+    return np.unique(np.concatenate(parts)) if parts else _NONE
 
 
 def _is_sparse(table: Array) -> bool:

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from ..data import scaling
-from ..data.examples import Examples, check_range
+from ..data.examples import Examples, arrange, check_range
 from ..data.outliers import sample_rows
 from ..data.survey import is_narrow, may_have_strays, survey, take_rows
 from ..devices import device_of, to_host
 from ..model.architecture import Architecture
+from ..model.layers import Dense
 from ..model.steps import flatten
 from ..model.types import Array
 from ..state.checkpoint import Checkpoint
@@ -35,57 +36,77 @@ def calibrate(
     if not any(map(_learns_scaling, checkpoints)):
         return list(checkpoints)
     net, weight = checkpoints[0].net, _visited_weight(examples)
-    columns = survey(examples.x, examples.y, weight, _surveyed_as(net), adam).columns
+    fresh = all(checkpoint.blank for checkpoint in checkpoints)
+    columns = survey(examples.x, examples.y, weight, _surveyed_as(net), adam, fresh).columns
     x_scaler, y_scaler, y = columns.x_scaler(is_narrow(examples.x)), None, columns.y
     if net.target_scaling == "median":
-        y = scaling.moments(examples.y, weight, "y")
+        assert y is not None
         y_scaler = _about_the_median(examples.y, weight, y.for_targets())
     elif net.target_scaling:
         y_scaler = columns.y_scaler(_surveyed_as(net))
 
-    def suit(point: Checkpoint) -> Checkpoint:
-        if point.blank:
-            return replace(point, x_scaler=x_scaler, y_scaler=y_scaler)
-        if point.blank_head:
-            kept = _unfold(point, x_scaler, None) if _is_given(point) else point
+    def suit(checkpoint: Checkpoint) -> Checkpoint:
+        if checkpoint.blank:
+            scaled = replace(checkpoint, x_scaler=x_scaler, y_scaler=y_scaler)
+            return calm(scaled, columns.boost)
+        if checkpoint.blank_head:
+            kept = _unfold(checkpoint, x_scaler, None) if _is_given(checkpoint) else checkpoint
             return replace(kept, y_scaler=y_scaler)
-        if _is_given(point):
+        if _is_given(checkpoint):
             folds_plainly = net.loss.takes == "amounts" and net.loss.per_target == 1
-            return _unfold(point, x_scaler, y_scaler if folds_plainly else None)
-        return _widen(point, y) if y and _has_flat_target(point) else point
+            return _unfold(checkpoint, x_scaler, y_scaler if folds_plainly else None)
+        return _widen(checkpoint, y) if y and _has_flat_target(checkpoint) else checkpoint
 
-    return [suit(point) for point in checkpoints]
+    return [suit(checkpoint) for checkpoint in checkpoints]
 
 
-def without_strays(checkpoints: Sequence[Checkpoint], examples: Examples, adam: bool) -> Examples:
-    """`examples` without the few rows that are so far out that they would wreck training."""
+def without_strays(
+    checkpoints: Sequence[Checkpoint], examples: Examples, adam: bool
+) -> tuple[Examples, list[int]]:
+    """`examples` without the few rows that would wreck training, and the numbers of those."""
     x, y, weight, output = examples.x, examples.y, examples.weight, _surveyed_as(checkpoints[0].net)
-    scaled = next((point for point in checkpoints if point.x_scaler), None)
+    scaled = next((checkpoint for checkpoint in checkpoints if checkpoint.x_scaler), None)
     if scaled is None or scaled.x_scaler is None:
-        return examples
+        return examples, []
     y_scaler = None if scaled.net.target_scaling == "median" else scaled.y_scaler
-    if not may_have_strays(x, y, (scaled.x_scaler, y_scaler), output, adam):
-        return examples
-    if not len(left_out := survey(x, y, _visited_weight(examples), output, adam).left_out):
-        return examples
+    if not may_have_strays(x, y, (scaled.x_scaler, y_scaler)):
+        return examples, []
+    fresh = all(checkpoint.blank for checkpoint in checkpoints)
+    found = survey(x, y, _visited_weight(examples), output, adam, fresh)
+    if not len(found.left_out):
+        return examples, []
     check_range(scaled, "x", x)  # what prediction would refuse is not passed over in silence
     visited = np.arange(x.shape[0]) if examples.order is None else to_host(examples.order)[:, 0]
-    visited, place = np.setdiff1d(visited, left_out), device_of(x).asarray
-    if weight is not None:
-        weight = place(to_host(weight) / to_host(weight)[visited].mean())
-    return examples._replace(weight=weight, order=place(visited.astype(np.int64)[:, None]))
+    visited = np.setdiff1d(visited, found.left_out)
+    weights = None if weight is None else to_host(weight)[:, 0]
+    mean_weight = 1.0 if weights is None else weights[visited].mean()
+    kept = arrange(x, y, weights, mean_weight, visited, device_of(x), scaled.dtype)
+    return examples._replace(weight=kept.weight, order=kept.order), found.wild.tolist()
 
 
-def _learns_scaling(point: Checkpoint) -> bool:
-    return point.blank or point.blank_head or _is_given(point) or _has_flat_target(point)
+def calm(checkpoint: Checkpoint, boost: np.ndarray | float) -> Checkpoint:
+    """Shrink each input's weights by its `boost`, so that its far values start no wild outputs."""
+    layer, _, names = checkpoint.net.stack[0]
+    if np.max(boost) <= 1 or not isinstance(layer, Dense):
+        return checkpoint
+    weights = to_host(checkpoint.state[names["w"]]) / np.transpose(boost)
+    calmed = checkpoint.device.asarray(weights.astype(checkpoint.dtype))
+    return replace(checkpoint, state={**checkpoint.state, names["w"]: calmed})
+
+
+def _learns_scaling(checkpoint: Checkpoint) -> bool:
+    return (
+        checkpoint.blank
+        or checkpoint.blank_head
+        or _is_given(checkpoint)
+        or _has_flat_target(checkpoint)
+    )
 
 
 def _surveyed_as(net: Architecture) -> str:
-    """The named output that a far row harms as much as it does this network.
-
-    A loss about the median has bounded slopes, as one of classes has, and needs its far targets.
-    """
-    return {"mean": "linear", "size": "poisson"}.get(net.loss.scaling or "", "sigmoid")
+    """The kind of output that a far row harms as much as it does this network."""
+    kinds = {"mean": "linear", "size": "poisson", "median": "median"}
+    return kinds.get(net.loss.scaling or "", "classes")
 
 
 def _visited_weight(examples: Examples) -> Array | None:
@@ -117,30 +138,34 @@ def _about_the_median(y: Array, weight: Array | None, plain: scaling.Scaler) -> 
     return scaling.Scaler(centre, scale)
 
 
-def _is_given(point: Checkpoint) -> bool:
+def _is_given(checkpoint: Checkpoint) -> bool:
     """Whether plain layers came with their weights, and have not been trained since."""
-    untouched = not point.blank and point.x_scaler is None and point.epochs == 0
-    return untouched and point.net.listed is None
+    untouched = not checkpoint.blank and checkpoint.x_scaler is None and checkpoint.epochs == 0
+    return untouched and checkpoint.net.listed is None
 
 
-def _unfold(point: Checkpoint, x: scaling.Scaler | None, y: scaling.Scaler | None) -> Checkpoint:
+def _unfold(
+    checkpoint: Checkpoint, x: scaling.Scaler | None, y: scaling.Scaler | None
+) -> Checkpoint:
     """Take a scaling out of weights that evidently have one folded in. Leave others as they are.
 
     On such weights, steps of one size in raw units would be far too long for some columns.
     """
-    if point.frozen:  # the first layer takes no steps, and must keep its every digit
+    if checkpoint.frozen:  # the first layer takes no steps, and must keep its every digit
         x = None
     if y:
         y = scaling.Scaler(np.where(y.flat, 0, y.centre), np.where(y.flat, 1, y.scale))
     if all(_is_usual(scaler) for scaler in (x, y) if scaler):
-        return point
-    raw = point.host_layers()
+        return checkpoint
+    raw = checkpoint.host_layers()
     scaled = scaling.scaled_weights(raw, x, y)
     if _misfit(scaled) > _misfit(raw) - BETTER_FIT:
-        return point
-    arrays = (point.device.asarray(array.astype(point.dtype)) for array in flatten(scaled))
-    state = dict(zip(point.net.names, arrays, strict=True))
-    return replace(point, state={**point.state, **state}, x_scaler=x, y_scaler=y)
+        return checkpoint
+    arrays = (
+        checkpoint.device.asarray(array.astype(checkpoint.dtype)) for array in flatten(scaled)
+    )
+    state = dict(zip(checkpoint.net.names, arrays, strict=True))
+    return replace(checkpoint, state={**checkpoint.state, **state}, x_scaler=x, y_scaler=y)
 
 
 def _is_usual(scaler: scaling.Scaler) -> bool:
@@ -160,23 +185,23 @@ def _misfit(layers: scaling.HostLayers) -> float:
     return float(np.sum(np.log(sizes[sizes > 0]) ** 2))
 
 
-def _has_flat_target(point: Checkpoint) -> bool:
-    return point.y_scaler is not None and bool(point.y_scaler.flat.any())
+def _has_flat_target(checkpoint: Checkpoint) -> bool:
+    return checkpoint.y_scaler is not None and bool(checkpoint.y_scaler.flat.any())
 
 
-def _widen(point: Checkpoint, y: scaling.Moments) -> Checkpoint:
+def _widen(checkpoint: Checkpoint, y: scaling.Moments) -> Checkpoint:
     """Give a target that has been constant so far the scale of its first changes."""
-    assert point.y_scaler is not None
-    centre, old = point.y_scaler
+    assert checkpoint.y_scaler is not None
+    centre, old = checkpoint.y_scaler
     spread = np.hypot(y.deviation, y.mean - centre)
-    new = np.where(point.y_scaler.flat & (spread > old), spread, old)
-    widened = replace(point, y_scaler=scaling.Scaler(centre, new))
-    before, after = point.logit_scaler, widened.logit_scaler
+    new = np.where(checkpoint.y_scaler.flat & (spread > old), spread, old)
+    widened = replace(checkpoint, y_scaler=scaling.Scaler(centre, new))
+    before, after = checkpoint.logit_scaler, widened.logit_scaler
     assert before is not None
     assert after is not None
     shifts = {"w": 0, "b": (before.centre - after.centre) / after.scale}
-    state = dict(point.state)
-    for key, name in point.net.head.items():  # so that the predictions stay as they were
+    state = dict(checkpoint.state)
+    for key, name in checkpoint.net.head.items():  # so that the predictions stay as they were
         array = to_host(state[name]) * (before.scale / after.scale) + shifts[key]
-        state[name] = point.device.asarray(array.astype(point.dtype))
+        state[name] = checkpoint.device.asarray(array.astype(checkpoint.dtype))
     return replace(widened, state=state)

@@ -121,7 +121,7 @@ def prepare(
         rows, held = weigh(reader, examples, team[0].sample_weight), given
         if share is not None:
             rows, held = hold_out(team[0].checkpoint, rows, share)
-        checkpoints, rows = _suited(team, rows)
+        checkpoints, rows, wild_rows = _suited(team, rows)
         if watched := unguided and needs_watching(reader, rows):
             rows, held = hold_out(team[0].checkpoint, rows, WATCHED_SHARE)
         measure = _measure(monitor, held, team[0].options.engine) if monitor and held else None
@@ -143,6 +143,7 @@ def prepare(
                 shared_constants(checkpoint),
                 rule=rule,
             )
+            trainers[place].history.wild_rows = list(wild_rows)
     return [trainers[place] for place in range(len(entries))]
 
 
@@ -192,16 +193,18 @@ def _sharing_rows(entries: Sequence[Entry], splits: bool) -> list[list[int]]:
     return list(groups.values())
 
 
-def _suited(team: Sequence[Entry], examples: Examples) -> tuple[list[Checkpoint], Examples]:
-    """The checkpoints with their frozen layers and scaling, and the rows to train on."""
+def _suited(
+    team: Sequence[Entry], examples: Examples
+) -> tuple[list[Checkpoint], Examples, list[int]]:
+    """The checkpoints with their frozen layers and scaling, the rows to train on, and the rest."""
     checkpoints = [entry.checkpoint.with_frozen(entry.options.frozen) for entry in team]
     if not team[0].options.standardize:
-        return checkpoints, examples
+        return checkpoints, examples, []
     adam = not any(isinstance(e.optimizer or e.checkpoint.optimizer, SGD) for e in team)
     checkpoints = [
         suit_targets(checkpoint, examples) for checkpoint in calibrate(checkpoints, examples, adam)
     ]
-    return checkpoints, without_strays(checkpoints, examples, adam)
+    return checkpoints, *without_strays(checkpoints, examples, adam)
 
 
 def _measure(monitor: Monitor, held: Examples, engine: str) -> Callable[[Run], float]:

@@ -26,6 +26,8 @@ class History:
         How that engine ran the job.
     diverged : bool
         Whether training ended because the loss or the weights stopped being finite.
+    wild_rows : list of int
+        The rows that were left out of training, for a stray input or target such as -999.
     """
 
     train_loss: list[float] = field(default_factory=list)
@@ -36,6 +38,7 @@ class History:
     path: str = ""
     diverged: bool = False
     monitor: list[float] = field(default_factory=list)
+    wild_rows: list[int] = field(default_factory=list)
 
     def __repr__(self) -> str:
         curves = {"train_loss": self.train_loss, "val_loss": self.val_loss}

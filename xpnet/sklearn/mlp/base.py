@@ -97,6 +97,12 @@ class BaseMLP(Estimator, ABC):
     coefs_ = _editable("coefs_")
     intercepts_ = _editable("intercepts_")
 
+    @property
+    def wild_rows_(self) -> np.ndarray:
+        """The rows that the last call left out of training."""
+        check_is_fitted(self)
+        return self._tally.wild_rows.copy()
+
     @abstractmethod
     def _start_targets(self, y: Any, fresh: bool, stream: bool) -> None:
         """Set `out_activation_` and `n_outputs_` for `y`, or check it against what is known."""

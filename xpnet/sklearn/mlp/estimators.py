@@ -43,6 +43,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     ----------
     validation_loss_curve_ : list of float or None
         The loss of the validation rows after each iteration, if there were any.
+    wild_rows_ : array of int
+        The rows that the last call left out of training, for a stray value such as -999.
 
     Examples
     --------
@@ -261,6 +263,8 @@ class MLPRegressor(RegressorMixin, BaseMLP):
     ----------
     validation_loss_curve_ : list of float or None
         The loss of the validation rows after each iteration, if there were any.
+    wild_rows_ : array of int
+        The rows that the last call left out of training, for a stray value such as -999.
 
     Examples
     --------

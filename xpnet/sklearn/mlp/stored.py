@@ -11,6 +11,7 @@ from .data import Rows
 from .descent import Course
 from .draws import Shuffles
 from .replay import Replay
+from .slips import Slips
 from .tally import Tally
 from .units import Units
 from .weights import Weights
@@ -40,6 +41,7 @@ PARTS = {
     "rows": Part.of(Rows),
     "scaler": Part.of(Scaler),
     "shuffles": Part.of(Shuffles),
+    "slips": Part.of(Slips),
     "tally": Part.of(Tally),
     "units": Part.of(Units),
     "weights": Part(Weights, Weights.stored_fields, Weights),

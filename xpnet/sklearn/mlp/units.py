@@ -1,16 +1,17 @@
 """How far an estimator scales its data: only as far as the run needs.
 
 A standardised network learns fastest, so on a small table it also overfits soonest. Settings that
-were chosen for scikit-learn count on the slower pace of the data's own units. Those are therefore
-kept where they are moderate and the run is long enough to learn in them. The constants were chosen
-with benchmarks/drop_in.py.
+were chosen for scikit-learn count on the slower pace of the data's own units. So the longer a run
+is, the less its inputs are magnified and its target is shrunk. The constants were chosen with
+benchmarks/drop_in.py.
 """
 
+from math import ceil, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...data.scaling import Moments, Scaler
+from ...data.scaling import HostLayers, Moments, Scaler
 from ...data.survey import Columns
 from ...state.checkpoint import Checkpoint
 from .descent import batch_size
@@ -26,26 +27,60 @@ MOST_BOOST = 8
 """How many times its far values may raise a column's deviation, if a classifier takes it raw."""
 NEAR_STANDARD = 0.5
 """The typical scale from which moderate columns are not worth magnifying."""
-RAW_PACE, SCALED_PACE = 0.05, 0.15
-"""The inputs' scale times a run's length: that lets them stay raw, and that magnifying aims at."""
+RAW_PACE = 0.05
+"""The inputs' scale times the rate and the steps, from which a run can learn from them raw."""
+SCALED_PACE, AMPLE_ROOM = 0.06, 4
+"""The inputs' scale times the rate and the epochs that magnifying aims at, with so many parameters
+for each row. With fewer, less can be memorised, and it aims higher."""
+LONG = 0.55
+"""The rate times the epochs beyond which a standardised network overfits. The default is 0.2."""
 LEAST_TARGET = 0.15
 """The deviation below which a raw target drowns in the outputs of a new network."""
 GROWTH = 25
 """The size that a network's output can reach in a run, over the square of the run's length."""
-SGD_STRETCH = 0.05
+SGD_STRETCH = 0.02
 """The most that the target's size times SGD's rate may be, since its steps grow with the target."""
-LEAST_STRETCH, MOST_STRETCH = 2, 100
-"""The least stretch that is worth making, and the most over the parameters per row squared."""
+LEAST_STRETCH = 5
+"""The least stretch that a short run gains from."""
+LONG_STRETCH = 8
+"""The least that a long run of Adam is given, since it memorises a small target soonest."""
+MOST_STRETCH = 100
+"""The most stretch, over the square of the parameters for each row."""
 LEAST_START = 0.3
 """The least factor for the last layer's first weights."""
 SLIGHT = 1e-4
 """scikit-learn's default `alpha` and `tol`, which hold no scaled network back."""
 LOOSE_TOL = 1e-3
 """With this `tol`, over the target's variance, a run may end at any time."""
-SOON = 0.05
-"""The share of the size that an output can reach, which it reaches early in a run."""
+USUAL_BATCH = 200
+"""scikit-learn's default batch size, at which `exposure` is the rate times the epochs."""
 SHORT_LBFGS = 30
 """The iterations below which L-BFGS is far from converging."""
+
+
+class _Run(NamedTuple):
+    """How far training will go. A stream, or a run that may well be cut short, counts as 0."""
+
+    length: float = 0.0
+    """The rate times the steps, which says how much can be learnt."""
+    exposure: float = 0.0
+    """The same for each `USUAL_BATCH` rows of the table, which says how much can be memorised."""
+    depth: float = 1.0
+    """The hidden layers, each of which adds to the pace."""
+
+    @classmethod
+    def of(cls, model: Any, checkpoint: Checkpoint, rows: int, deviation: float) -> "_Run":
+        if model.solver == "lbfgs":
+            length = np.inf if model.max_iter >= SHORT_LBFGS else 0.0
+        elif model.early_stopping or model.tol >= LOOSE_TOL * max(deviation, 1) ** 2:
+            length = 0.0
+        else:
+            length = model.learning_rate_init * model.max_iter * ceil(rows / batch_size(model))
+        return cls(length, length / ceil(rows / USUAL_BATCH), max(len(checkpoint.net.sizes) - 2, 1))
+
+    @property
+    def is_long(self) -> bool:
+        return self.exposure * self.depth > LONG
 
 
 class Units(NamedTuple):
@@ -58,51 +93,64 @@ class Units(NamedTuple):
     stretch: float = 1.0
     """The deviation of the scaled target."""
     centre_target: bool = True
+    mirrored: bool = False
+    """Whether a new network's outputs are zero, since a short run could not unlearn others."""
     calm_start: bool = False
-    """Whether a new network's outputs shrink with the target, as they would in raw units."""
+    """Whether they shrink with the target, as in raw units, lest a long run build on them."""
 
     @classmethod
     def choose(
-        cls, model: Any, point: Checkpoint, columns: Columns, x: Scaler, rows: int, stream: bool
+        cls,
+        model: Any,
+        checkpoint: Checkpoint,
+        columns: Columns,
+        x: Scaler,
+        rows: int,
+        stream: bool,
     ) -> "Units":
         """Suit the settings of `model` to `columns`, whose standard scaler of inputs is `x`."""
-        room, y = point.n_parameters / rows, columns.y
+        room, y = checkpoint.n_parameters / rows, columns.y
         if rows < FEWEST_ROWS or room < LEAST_ROOM:
             return cls()
-        if y and (point.net.output != "linear" or y.for_targets().flat.any()):
+        if y and (checkpoint.net.output != "linear" or y.for_targets().flat.any()):
             y = None
         deviation = float(y.deviation.min()) if y else 1.0
-        length = 0.0 if stream else _length(model, rows, deviation)
-        units = cls(calm_start=y is not None)
+        run = _Run() if stream else _Run.of(model, checkpoint, rows, deviation)
+        units = cls(mirrored=not run.is_long, calm_start=run.is_long) if y else cls()
         alike = MOST_RATIO * x.scale.min() >= _typical(x)
         tame = columns.y is not None or np.max(columns.boost) <= MOST_BOOST
         if alike and tame and _is_moderate(x).all():
-            units = units._for_inputs(model, x, length * max(len(point.net.sizes) - 2, 1))
-        return units._for_target(model, y, length, room) if y else units
+            units = units._for_inputs(model, x, run, room, amounts=columns.y is not None)
+        if y and model.solver == "lbfgs" and not units.centre_inputs and _is_tractable(y, room):
+            return units._replace(stretch=deviation, centre_target=False)  # as in scikit-learn
+        return units._for_target(model, deviation, run, room) if y else units
 
-    def _for_target(self, model: Any, y: Moments, length: float, room: float) -> "Units":
-        deviation, reach = float(y.deviation.min()), GROWTH * length**2
-        most = min(reach, MOST_STRETCH * (max(room, 1) if model.solver == "lbfgs" else room) ** 2)
+    def _for_inputs(self, model: Any, x: Scaler, run: _Run, room: float, amounts: bool) -> "Units":
+        typical = _typical(x)
+        large, pace = typical >= NEAR_STANDARD, run.depth
+        if model.solver == "sgd":  # whose steps, unlike Adam's, shrink with the inputs
+            pace *= min(typical, 1)
+        learnable = typical * pace * run.length >= RAW_PACE
+        centred = np.abs(x.centre).mean() <= typical
+        if (learnable and run.is_long and model.solver != "sgd") or (
+            large and not amounts and (learnable or centred)
+        ):
+            return self._replace(least_scale=0.0, centre_inputs=False)
+        aim = SCALED_PACE * sqrt(max(AMPLE_ROOM / room, 1))
+        wanted = aim / max(pace * run.exposure, aim)
+        return self._replace(least_scale=min(wanted, NEAR_STANDARD) if large else wanted)
+
+    def _for_target(self, model: Any, deviation: float, run: _Run, room: float) -> "Units":
+        room = max(room, 1) if model.solver == "lbfgs" else room
+        most = min(GROWTH * run.length**2, MOST_STRETCH * room**2)
         if model.solver == "sgd":  # momentum lengthens its steps, and magnified inputs do too
             most = min(most / (1 - model.momentum + 1e-9), SGD_STRETCH / model.learning_rate_init)
             most = 1 if self.least_scale == 1 else most
-        stretch = min(deviation, most if most >= LEAST_STRETCH else 1)
-        if self.centre_inputs or not length or deviation < LEAST_TARGET:
-            return self._replace(stretch=max(stretch, 1))
-        # Raw inputs, and perhaps a raw scale: then the centre stays too, if it is soon reached.
-        near = max(1, min(SOON * reach, MOST_RATIO * deviation))
-        raw = stretch == deviation and np.abs(y.mean).max() <= near
-        return self._replace(stretch=stretch, centre_target=not raw)
-
-    def _for_inputs(self, model: Any, x: Scaler, length: float) -> "Units":
-        typical = _typical(x)
-        if model.solver == "sgd":  # whose steps, unlike Adam's, shrink with the inputs
-            length *= min(typical, 1)
-        large = typical >= NEAR_STANDARD
-        if typical * length >= RAW_PACE or (large and np.abs(x.centre).mean() <= typical):
-            return self._replace(least_scale=0.0, centre_inputs=False)
-        wanted = SCALED_PACE / max(length, SCALED_PACE)
-        return self._replace(least_scale=min(wanted, NEAR_STANDARD) if large else wanted)
+        if most < LEAST_STRETCH and not run.is_long:
+            most = 1
+        if model.solver == "adam" and run.is_long:
+            deviation = max(deviation, LONG_STRETCH)
+        return self._replace(stretch=max(min(deviation, most), 1))
 
     def inputs(self, standard: Scaler) -> Scaler:
         if self.least_scale is None:
@@ -119,30 +167,37 @@ class Units(NamedTuple):
         centre = standard.centre if self.centre_target else np.zeros_like(standard.centre)
         return Scaler(centre, standard.scale / self.stretch)
 
-    def start(self, point: Checkpoint, boost: np.ndarray | float) -> Checkpoint:
-        """A new regressor whose first outputs are no wilder than its target.
-
-        The weights of inputs with far values shrink by their `boost`.
-        """
-        if point.y_scaler is None or not (self.calm_start or np.max(boost) > 1):
-            return point
-        layers = point.host_layers()
-        layers[0] = layers[0][0] / np.transpose(boost), layers[0][1]
-        if self.calm_start:
-            factor = np.clip(1 / point.y_scaler.scale, LEAST_START, 1)
-            layers[-1] = layers[-1][0] * factor, layers[-1][1] * factor
-        return with_layers(point, layers)
+    def start(self, checkpoint: Checkpoint) -> Checkpoint:
+        """A new regressor whose random first outputs do not outlast its run."""
+        if checkpoint.y_scaler is None or not (self.mirrored or self.calm_start):
+            return checkpoint
+        layers = checkpoint.host_layers()
+        if self.mirrored:
+            return with_layers(checkpoint, _mirror(layers))
+        (W, b), factor = layers[-1], np.clip(1 / checkpoint.y_scaler.scale, LEAST_START, 1)
+        return with_layers(checkpoint, [*layers[:-1], (W * factor, b * factor)])
 
 
-def scaled_settings(model: Any, point: Checkpoint) -> tuple[float, float]:
+def scaled_settings(model: Any, checkpoint: Checkpoint) -> tuple[float, float]:
     """`alpha` and `tol` for the scaled target, as near as may be to their meaning for a raw one."""
-    if point.y_scaler is None:
+    if checkpoint.y_scaler is None:
         return model.alpha, model.tol
-    shrinking = max(float(point.y_scaler.scale.min()), 1)
+    shrinking = max(float(checkpoint.y_scaler.scale.min()), 1)
     alpha = min(model.alpha, max(model.alpha / shrinking, SLIGHT))
     if model.early_stopping:  # scikit-learn watches R², which moves twice as far as the loss
         return alpha, model.tol / 2
     return alpha, min(model.tol, max(model.tol / shrinking**2, SLIGHT))
+
+
+def _mirror(layers: HostLayers) -> HostLayers:
+    """Make the last hidden neurons cancel in pairs. The first step of training parts them."""
+    if len(layers) == 1:
+        return [(np.zeros_like(W), np.zeros_like(b)) for W, b in layers]
+    *first, (W, b), (V, c) = layers
+    pairs, odd = divmod(len(V), 2)
+    twins = np.concatenate([np.arange(pairs), np.arange(pairs + odd)])
+    signs = np.repeat([1, -1, 0], [pairs, pairs, odd])[:, None]
+    return [*first, (W[:, twins], b[..., twins]), (V[twins] * signs, np.zeros_like(c))]
 
 
 def _is_moderate(x: Scaler) -> np.ndarray:
@@ -150,14 +205,12 @@ def _is_moderate(x: Scaler) -> np.ndarray:
     return (x.scale >= LEAST_SCALE) & (x.scale <= MOST_SCALE) & near_zero
 
 
+def _is_tractable(y: Moments, room: float) -> bool:
+    """Whether a solver that converges can learn the target in its own units."""
+    deviation = y.deviation.min()
+    near_zero = np.abs(y.mean).max() <= MOST_RATIO * deviation
+    return bool(near_zero and LEAST_TARGET <= deviation <= MOST_STRETCH * max(room, 1) ** 2)
+
+
 def _typical(x: Scaler) -> float:
     return float(np.sqrt(np.mean(x.scale**2)))
-
-
-def _length(model: Any, rows: int, deviation: float) -> float:
-    """A run's length: the rate times its steps, or 0 if it may well be cut short."""
-    if model.solver == "lbfgs":
-        return np.inf if model.max_iter >= SHORT_LBFGS else 0.0
-    if model.early_stopping or model.tol >= LOOSE_TOL * max(deviation, 1) ** 2:
-        return 0.0
-    return model.learning_rate_init * model.max_iter * -(-rows // batch_size(model))

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils._param_validation import Interval, StrOptions
 
+from ...data.outliers import wild_targets
 from ...data.scaling import Scaler, learn_targets
 from ...devices import Device
 from ...errors import check_number
@@ -15,7 +16,7 @@ from ...model.losses import Absolute, Output, Quantile
 from ..labels import Labels
 from .base import BaseTabular, HostScore
 from .blending import mix
-from .targets import check_labels, check_values, wild
+from .targets import check_labels, check_values
 
 ENCODED_CLASSES = 8
 """The commonest classes, whose rates describe the levels of a large category."""
@@ -283,7 +284,7 @@ class TabularRegressor(HostScore, RegressorMixin, BaseTabular):
     def _screen(self, y: np.ndarray, weight: np.ndarray | None, name: str) -> np.ndarray | None:
         counted = np.arange(len(y)) if weight is None else np.flatnonzero(weight)
         values = check_values(y, name)[counted]
-        rows = counted[np.any([wild(target) for target in values.T], axis=0)]
+        rows = counted[np.any([wild_targets(target) for target in values.T], axis=0)]
         if name == "y":
             self.wild_rows_ = rows
         if len(rows):
