@@ -33,7 +33,7 @@ class TabularClassifier(HostScore, ClassifierMixin, BaseTabular):
         The networks of each of the four kinds. By default 2, or 4 below 3,000 rows.
     hidden_layer_sizes : sequence of int
     epochs : int, optional
-        By default 24: more for 384 rows or fewer, and fewer beyond 20,000.
+        By default 18: more where those would be few steps, and fewer beyond 20,000.
     class_weight : dict or "balanced", optional
         Multiplies the rows' weights, and so shifts the probabilities towards the heavier classes.
     device : {"cpu", "cuda", "cuda:N", "auto"} or xpnet.Device

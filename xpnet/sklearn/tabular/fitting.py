@@ -13,7 +13,7 @@ from .blending import Blend, Later, Member
 from .importances import importances
 from .judging import Exam, Judge, predict
 from .later import Clock, find_clock, timeless_share
-from .recipe import KINDS, SCOUT, SPREAD, TIMELESS, Plan
+from .recipe import KINDS, SCOUT, SHARP, SPREAD, TIMELESS, Kind, Plan
 from .tasks import HOLDOUT_ROWS, Labelled, Task, Trained, holdouts, train_all
 
 EXAM_OUTPUTS, EXAM_INPUTS, LEAST_EXAM = 2**18, 2**24, 256
@@ -42,9 +42,9 @@ def fit_blend(
     if validation is None:
         held = list(holdouts(_bands(rows.y[:, 0]) if are_amounts else rows.y[:, 0], count, rng))
         clock = find_clock(rows.x)
-    *teams, spread, scouts = train_all(
+    *teams, spread, for_later = train_all(
         [
-            *([Task(kind, plan, unseen) for kind in KINDS] for unseen in held),
+            *([_task(kind, plan, unseen, clock) for kind in KINDS] for unseen in held),
             [_spread_task(plan, held)] if are_amounts else [],
             _later_tasks(plan, clock) if clock else [],
         ],
@@ -63,9 +63,10 @@ def fit_blend(
     judge, outputs = Judge.of(teams[0][0].last.net.loss), [exam.outputs() for exam in exams]
     shares = _shares(judge, exams, outputs)
     vector = np.array(list(shares.values()))
+    sharp = teams[0][KINDS.index(SHARP)]
     blend = Blend(
         [member for team in teams for net in team if (member := _member(net, shares, count))],
-        _later(clock, judge, examine(clock.latest, scouts)) if clock else None,
+        _later(clock, judge, examine(clock.latest, [sharp, *for_later])) if clock else None,
         importances(exams, vector, judge, rows.x.encoder.layout.owners, columns),
     )
     if spread:
@@ -102,6 +103,11 @@ def _network(checkpoint: Checkpoint) -> Network:
     return Network._from_checkpoint(checkpoint)
 
 
+def _task(kind: Kind, plan: Plan, held: np.ndarray, clock: Clock | None) -> Task:
+    """A kind with ramps reads the clock through those alone, which stop where training ends."""
+    return Task(kind, plan, held, clock.rising) if clock and kind.ramps else Task(kind, plan, held)
+
+
 def _spread_task(plan: Plan, held: Sequence[np.ndarray]) -> Task:
     """It sees none of the rows on which it will be calibrated."""
     loss = Quantile(intervals.LEVELS)
@@ -119,18 +125,17 @@ def _record(
 
 def _later_tasks(plan: Plan, clock: Clock) -> list[Task]:
     return [
-        Task(SCOUT, plan, clock.latest),
+        _task(SCOUT, plan, clock.latest, clock),
         Task(SCOUT, plan, clock.latest, clock.inputs),
         Task(TIMELESS, plan, NO_ROWS, clock.inputs),
     ]
 
 
 def _later(clock: Clock, judge: Judge, exam: Exam) -> Later | None:
-    """`exam` has the latest rows, and the networks of `_later_tasks`."""
-    *scouts, timeless = exam.networks
-    predictions = (predict(scout.last, exam.inputs, scout.inputs) for scout in scouts)
+    """`exam` has the latest rows, a sharp network, and then those of `_later_tasks`."""
+    predictions = (predict(net.last, exam.inputs, net.inputs) for net in exam.networks)
     share = timeless_share(*(judge.total(each, exam.y, exam.weight) for each in predictions))
-    return Later(_finished(timeless), share, clock.input, clock.last) if share else None
+    return Later(_finished(exam.networks[-1]), share, clock.input, clock.last) if share else None
 
 
 def _bands(y: np.ndarray) -> np.ndarray:

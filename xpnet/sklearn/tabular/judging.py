@@ -28,7 +28,7 @@ LEAST_ERROR, LEAST_RATE = 1e-3, 1e-6
 
 
 class Exam(NamedTuple):
-    """Held-out rows, in random order, and networks that have not seen them."""
+    """Rows in random order, and networks to be judged on them."""
 
     inputs: Inputs
     y: np.ndarray

@@ -20,6 +20,8 @@ YEARS = 1800, 2200
 """A column of numbers that all lie between these is taken for years."""
 DECISIVENESS, LEAST_SHARE = 4, 0.1
 """Shares go as the scouts' losses to minus this power. A smaller share than the least is none."""
+ESSENTIAL = 4.0
+"""The clock stays if even rows of training have so many times the loss without it."""
 MARGIN = 1e-4
 """Beyond training's last input, so that rounding never moves a row of training's last moment."""
 
@@ -35,6 +37,8 @@ class Clock(NamedTuple):
     """The numbers of the latest rows."""
     inputs: np.ndarray
     """All inputs that tell the time. A date's place in the week or the year is not among them."""
+    rising: np.ndarray
+    """Those of them that are not ramps, and so go on rising after training's last moment."""
 
 
 def find_clock(rows: ReadRows) -> Clock | None:
@@ -66,14 +70,18 @@ def find_clock(rows: ReadRows) -> Clock | None:
         return None
     own = int(encoder.layout.inputs_of((place, VALUE))[0])
     last = rows.take(np.array([np.nanargmax(times)])).inputs().matrix[0, own]
-    return Clock(own, float(last) + MARGIN, np.flatnonzero(times > cut), np.concatenate(inputs))
+    latest, rising = np.flatnonzero(times > cut), np.array([each[0] for each in inputs])
+    return Clock(own, float(last) + MARGIN, latest, np.concatenate(inputs), rising)
 
 
-def timeless_share(with_clock: float, without: float) -> float:
-    """The share of the network without the clock, given the two scouts' losses."""
-    if not with_clock:
+def timeless_share(sharp: float, scout: float, timeless_scout: float, timeless: float) -> float:
+    """The share of the network without the clock, given four networks' losses on the latest rows.
+
+    The scouts have not seen those rows, and the other two have.
+    """
+    if not scout or timeless > ESSENTIAL * sharp:
         return 0.0
-    share = 1 / (1 + min(without / with_clock, 1e6) ** DECISIVENESS)
+    share = 1 / (1 + min(timeless_scout / scout, 1e6) ** DECISIVENESS)
     return share if share >= LEAST_SHARE else 0.0
 
 

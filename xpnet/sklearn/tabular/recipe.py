@@ -81,7 +81,7 @@ SPARSE = Kind(
     bias_pace=0.05,
     gate_pace=1.0,
     toll=0.15,
-    length=2 / 3,
+    length=5 / 6,
     breadth=2 / 3,
 )
 BROAD = Kind(
@@ -97,9 +97,9 @@ BROAD = Kind(
     breadth=2 / 3,
 )
 KINDS = SMOOTH, SHARP, SPARSE, BROAD
-SPREAD = SPARSE._replace(name="spread", toll=0.1, length=0.5)
+SPREAD = SPARSE._replace(name="spread", toll=0.1, length=2 / 3)
 """The network whose quantiles show how hard each row is to predict."""
-SCOUT, TIMELESS = SHARP._replace(name="scout", length=1 / 3), SHARP._replace(name="timeless")
+SCOUT, TIMELESS = SHARP._replace(name="scout", length=0.4), SHARP._replace(name="timeless")
 """The networks for rows from after the training period: see `later.py`."""
 
 ACTIVATION, RATE, BETAS, MOMENTUM = "silu", 0.1, (0.9, 0.95), 0.8
@@ -135,9 +135,9 @@ def default_batch_size(rows: int) -> int:
 
 
 def default_epochs(rows: int) -> int:
-    """24, but more where that would be few steps, and fewer beyond 20,000 rows."""
+    """18, but more where that would be few steps, and fewer beyond 20,000 rows."""
     steps = math.ceil(rows / (MUON_BATCHES * default_batch_size(rows)))
-    return max(round(24 * min(1, math.sqrt(20_000 / rows))), 96 // steps, 8)
+    return max(round(18 * min(1, math.sqrt(20_000 / rows))), 96 // steps, 8)
 
 
 class Portions(RowOrder):
