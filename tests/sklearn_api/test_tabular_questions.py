@@ -183,18 +183,19 @@ class TestLaterRows:
         frame = pd.DataFrame({"clock": clock, "season": self.SEASON})
         return TabularRegressor(**SMALL).fit(frame.iloc[rows], y[rows]), frame
 
-    def test_a_passing_quirk_is_not_carried_into_the_future(self):
-        quirks = np.where(self.DAYS // 20 % 3 == 2, 1, -0.5)
-        model, frame = self.fit(3 * self.SEASON + quirks, self.DAYS)
-        assert model._blend.later.share > 0.5
-        assert np.abs(model.predict(frame[2400:]) - 3 * self.SEASON[2400:]).mean() < 0.6
-        assert model.score(frame[:2400], (3 * self.SEASON + quirks)[:2400]) > 0.98
+    def test_a_steady_trend_is_carried_on(self):
+        y = self.SEASON + self.DAYS / 100 + NOISE[:3000] / 10
+        model, frame = self.fit(y, self.DAYS)
+        rise = model.predict(frame[2400:]) - model.predict(frame[2400:].assign(clock=299.8))
+        assert rise[-100:].mean() > 0.3
+        assert model.score(frame[:2400], y[:2400]) > 0.98
         assert_allclose(model.predict(frame[-1:]), model.predict(frame)[-1:], rtol=1e-4)
 
-    def test_a_trend_is(self):
-        model, frame = self.fit(X[:3000, 1] / 10 + self.DAYS / 30, self.DAYS)
-        assert model._blend.later is None
-        assert model.predict(frame[2400:]).min() > 9.5
+    def test_a_trend_that_has_turned_before_is_not(self):
+        y = self.SEASON + np.abs(self.DAYS % 100 - 50) / 10 + NOISE[:3000] / 10
+        model, frame = self.fit(y, self.DAYS)
+        rise = model.predict(frame[2400:]) - model.predict(frame[2400:].assign(clock=299.8))
+        assert np.abs(rise).max() < 7.5 / 4  # a quarter of what the last slope would add
 
     def test_dates_and_years_are_clocks_in_any_order(self):
         rows, y = np.random.default_rng(0).permutation(2400), self.SEASON + NOISE[:3000]

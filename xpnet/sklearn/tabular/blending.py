@@ -24,9 +24,9 @@ class Member(NamedTuple):
 
 
 class Later(NamedTuple):
-    """Rows whose `input` is above `last` take `share` of their outputs from `member`."""
+    """Rows whose `input` is above `last` take `share` of their outputs from `members`."""
 
-    member: Member
+    members: list[Member]
     share: float
     input: int
     last: float
@@ -46,14 +46,17 @@ class Blend(NamedTuple):
         """Probabilities or scaled amounts, in float64."""
         outputs, later = mix(self.members, inputs), self.later
         if later and (are_later := inputs.matrix[:, later.input] > later.last).any():
-            timeless = mix([later.member], Inputs(inputs.matrix[are_later]))
-            outputs[are_later] += later.share * (timeless - outputs[are_later])
+            others = mix(later.members, Inputs(inputs.matrix[are_later]))
+            outputs[are_later] += later.share * (others - outputs[are_later])
         return outputs
 
     def to(self, device: str | Device) -> "Blend":
+        def moved(members: list[Member]) -> list[Member]:
+            return [member.to(device) for member in members]
+
         return self._replace(
-            members=[member.to(device) for member in self.members],
-            later=self.later and self.later._replace(member=self.later.member.to(device)),
+            members=moved(self.members),
+            later=self.later and self.later._replace(members=moved(self.later.members)),
             spread=self.spread and self.spread.to(device),
         )
 

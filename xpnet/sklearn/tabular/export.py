@@ -135,8 +135,8 @@ def _blended(xp: OnnxTracer, blend: Blend, inputs: Traced) -> Traced:
     if later is None:
         return outputs
     is_later = xp.pick_columns(inputs, [later.input]) > later.last
-    timeless = _mixed(xp, [later.member], inputs)
-    return xp.where(is_later, outputs + later.share * (timeless - outputs), outputs)
+    others = _mixed(xp, later.members, inputs)
+    return xp.where(is_later, outputs + later.share * (others - outputs), outputs)
 
 
 def _mixed(xp: OnnxTracer, members: Sequence[Member], inputs: Traced) -> Traced:

@@ -1,5 +1,6 @@
 """From labelled rows to a `Blend`: which networks are trained, and what held-out rows decide."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -12,8 +13,8 @@ from . import intervals
 from .blending import Blend, Later, Member
 from .importances import importances
 from .judging import Exam, Judge, predict
-from .later import Clock, find_clock, timeless_share
-from .recipe import KINDS, SCOUT, SHARP, SPREAD, TIMELESS, Kind, Plan
+from .later import SCOUT_LENGTH, Clock, find_clock, later_shares
+from .recipe import KINDS, SHARP, SPREAD, Kind, Plan
 from .tasks import HOLDOUT_ROWS, Labelled, Task, Trained, holdouts, train_all
 
 EXAM_OUTPUTS, EXAM_INPUTS, LEAST_EXAM = 2**18, 2**24, 256
@@ -42,11 +43,11 @@ def fit_blend(
     if validation is None:
         held = list(holdouts(_bands(rows.y[:, 0]) if are_amounts else rows.y[:, 0], count, rng))
         clock = find_clock(rows.x)
-    *teams, spread, for_later = train_all(
+    *teams, spread, scouts = train_all(
         [
             *([_task(kind, plan, unseen, clock) for kind in KINDS] for unseen in held),
             [_spread_task(plan, held)] if are_amounts else [],
-            _later_tasks(plan, clock) if clock else [],
+            [_scout(kind, plan, clock) for kind in KINDS] if clock else [],
         ],
         rows,
         targets,
@@ -63,10 +64,9 @@ def fit_blend(
     judge, outputs = Judge.of(teams[0][0].last.net.loss), [exam.outputs() for exam in exams]
     shares = _shares(judge, exams, outputs)
     vector = np.array(list(shares.values()))
-    sharp = teams[0][KINDS.index(SHARP)]
     blend = Blend(
         [member for team in teams for net in team if (member := _member(net, shares, count))],
-        _later(clock, judge, examine(clock.latest, [sharp, *for_later])) if clock else None,
+        _later(clock, judge, examine(clock.latest, scouts), exams[0]) if clock else None,
         importances(exams, vector, judge, rows.x.encoder.layout.owners, columns),
     )
     if spread:
@@ -74,7 +74,8 @@ def fit_blend(
         if validation is not None:  # all members had the same rows, and none has seen them
             predicted = [np.mean(predicted, axis=0)]
         record = _record(spread[0], exams[: len(predicted)], predicted)
-        blend = blend._replace(spread=_finished(spread[0]), record=record)
+        member = Member(spread[0].inputs, [_network(spread[0].last)], [1.0])
+        blend = blend._replace(spread=member, record=record)
     return blend.to(plan.device), {name: share for name, share in shares.items() if share}
 
 
@@ -93,10 +94,6 @@ def _member(net: Trained, shares: Shares, count: int) -> Member | None:
     own = {epochs: share for epochs in net.snapshots if (share := shares[net.kind.name, epochs])}
     networks = [_network(net.snapshots[epochs]) for epochs in own]
     return Member(net.inputs, networks, [share / count for share in own.values()]) if own else None
-
-
-def _finished(net: Trained) -> Member:
-    return Member(net.inputs, [_network(net.last)], [1.0])
 
 
 def _network(checkpoint: Checkpoint) -> Network:
@@ -123,19 +120,21 @@ def _record(
     return intervals.Record(*(np.vstack(parts)[: intervals.MOST_ROWS] for parts in fields))
 
 
-def _later_tasks(plan: Plan, clock: Clock) -> list[Task]:
-    return [
-        _task(SCOUT, plan, clock.latest, clock),
-        Task(SCOUT, plan, clock.latest, clock.inputs),
-        Task(TIMELESS, plan, NO_ROWS, clock.inputs),
-    ]
+def _scout(kind: Kind, plan: Plan, clock: Clock) -> Task:
+    short = kind._replace(length=SCOUT_LENGTH) if kind.muon else kind
+    return _task(short, plan, clock.latest, clock)
 
 
-def _later(clock: Clock, judge: Judge, exam: Exam) -> Later | None:
-    """`exam` has the latest rows, a sharp network, and then those of `_later_tasks`."""
-    predictions = (predict(net.last, exam.inputs, net.inputs) for net in exam.networks)
-    share = timeless_share(*(judge.total(each, exam.y, exam.weight) for each in predictions))
-    return Later(_finished(exam.networks[-1]), share, clock.input, clock.last) if share else None
+def _later(clock: Clock, judge: Judge, scouts: Exam, exam: Exam) -> Later:
+    """Each kind but the sharp one is there with its best snapshot in `exam`."""
+    losses = [judge.loss_of(scouts, net, net.last) for net in scouts.networks]
+    shares = later_shares(np.array(losses), KINDS.index(SHARP)).tolist()
+    others = [(net, s) for net, s in zip(exam.networks, shares, strict=True) if net.kind != SHARP]
+    members, total = [], sum(share for _, share in others)
+    for net, share in others:
+        best = min(net.snapshots.values(), key=functools.partial(judge.loss_of, exam, net))
+        members.append(Member(net.inputs, [_network(best)], [share / total]))
+    return Later(members, total, clock.input, clock.last)
 
 
 def _bands(y: np.ndarray) -> np.ndarray:

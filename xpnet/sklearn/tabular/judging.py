@@ -88,6 +88,9 @@ class Judge(NamedTuple):
         )
         return float((weight * self.loss.loss(np, z, y, _constants(self.loss, y.shape[1]))).sum())
 
+    def loss_of(self, exam: Exam, net: Trained, snapshot: Checkpoint) -> float:
+        return self.total(predict(snapshot, exam.inputs, net.inputs), exam.y, exam.weight)
+
     def shares(self, outputs: np.ndarray, y: np.ndarray, weight: np.ndarray) -> np.ndarray | None:
         """The best share for each of `outputs`, or None if there is nothing to judge by."""
         errors, shares = outputs.astype(np.float64) - y, np.full(len(outputs), 1 / len(outputs))

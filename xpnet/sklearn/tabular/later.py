@@ -1,9 +1,8 @@
 """Rows from after the training period.
 
-A network may put down to time what other columns would explain, and then carries the last weeks'
-quirks into the future. Or time may hold a real trend. Two scouts tell which it is: they train on
-the past, one without the clock, and are compared on the latest rows. Rows beyond training's last
-moment then take a matching share of their prediction from a network that never saw the clock.
+Random holdouts favour the sharp networks, which can learn each week's quirks, but the future may
+suit another kind. So a scout of each kind trains on the past and is judged on the latest rows. Rows
+beyond training's last moment take a matching share of their prediction from the other kinds.
 """
 
 from typing import NamedTuple
@@ -18,10 +17,11 @@ LATEST = 0.2
 LEAST_ROWS, LEAST_MOMENTS = 100, 3
 YEARS = 1800, 2200
 """A column of numbers that all lie between these is taken for years."""
-DECISIVENESS, LEAST_SHARE = 4, 0.1
-"""Shares go as the scouts' losses to minus this power. A smaller share than the least is none."""
-ESSENTIAL = 4.0
-"""The clock stays if even rows of training have so many times the loss without it."""
+SCOUT_LENGTH = 0.4
+"""The share of the epochs that a scout takes, if Muon trains it."""
+HEAD_START = 5.0
+"""The usual blend counts so many times as much as another kind whose scout does equally well."""
+LEAST_LOSS = 1e-6
 MARGIN = 1e-4
 """Beyond training's last input, so that rounding never moves a row of training's last moment."""
 
@@ -35,10 +35,8 @@ class Clock(NamedTuple):
     """That input's largest value in training."""
     latest: np.ndarray
     """The numbers of the latest rows."""
-    inputs: np.ndarray
-    """All inputs that tell the time. A date's place in the week or the year is not among them."""
     rising: np.ndarray
-    """Those of them that are not ramps, and so go on rising after training's last moment."""
+    """All inputs that go on rising after training's last moment. Ramps do not."""
 
 
 def find_clock(rows: ReadRows) -> Clock | None:
@@ -65,24 +63,18 @@ def find_clock(rows: ReadRows) -> Clock | None:
     if len(known) < LEAST_MOMENTS:
         return None
     cut = min(np.quantile(times[np.isfinite(times)], 1 - LATEST, method="lower"), known[-2])
-    inputs = [encoder.layout.inputs_of((each, VALUE)) for each in places]
-    if sum(map(len, inputs)) == encoder.width:
-        return None
-    own = int(encoder.layout.inputs_of((place, VALUE))[0])
-    last = rows.take(np.array([np.nanargmax(times)])).inputs().matrix[0, own]
-    latest, rising = np.flatnonzero(times > cut), np.array([each[0] for each in inputs])
-    return Clock(own, float(last) + MARGIN, latest, np.concatenate(inputs), rising)
+    rising = {each: encoder.layout.input_of((each, VALUE)) for each in places}
+    last = float(rows.take(np.array([np.nanargmax(times)])).inputs().matrix[0, rising[place]])
+    return Clock(
+        rising[place], last + MARGIN, np.flatnonzero(times > cut), np.array([*rising.values()])
+    )
 
 
-def timeless_share(sharp: float, scout: float, timeless_scout: float, timeless: float) -> float:
-    """The share of the network without the clock, given four networks' losses on the latest rows.
-
-    The scouts have not seen those rows, and the other two have.
-    """
-    if not scout or timeless > ESSENTIAL * sharp:
-        return 0.0
-    share = 1 / (1 + min(timeless_scout / scout, 1e6) ** DECISIVENESS)
-    return share if share >= LEAST_SHARE else 0.0
+def later_shares(losses: np.ndarray, usual: int) -> np.ndarray:
+    """A share for each kind, from its scout's loss. The usual blend takes that of kind `usual`."""
+    merits = ((losses.min() + LEAST_LOSS) / (losses + LEAST_LOSS)) ** 2
+    merits[usual] *= HEAD_START
+    return merits / merits.sum()
 
 
 def _is_sorted(values: np.ndarray) -> bool:

@@ -130,11 +130,9 @@ class Layout:
         self.owners = np.concatenate(owners) if places else np.zeros(1, np.intp)
         """The place of the column that each input comes from."""
 
-    def inputs_of(self, key: tuple[int, int]) -> np.ndarray:
-        """The inputs of one of the numbers: its scaled value, and then its ramps."""
-        number, first_ramp = self.numbers.index(key), self.plain + len(self.further.columns)
-        own_ramps = first_ramp + np.flatnonzero(self.ramp_numbers == number)
-        return np.append(len(self.common.columns) + number, own_ramps)
+    def input_of(self, key: tuple[int, int]) -> int:
+        """The input that has the scaled value of one of the numbers."""
+        return len(self.common.columns) + self.numbers.index(key)
 
     def inputs(
         self,

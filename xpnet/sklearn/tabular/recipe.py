@@ -99,8 +99,6 @@ BROAD = Kind(
 KINDS = SMOOTH, SHARP, SPARSE, BROAD
 SPREAD = SPARSE._replace(name="spread", toll=0.1, length=2 / 3)
 """The network whose quantiles show how hard each row is to predict."""
-SCOUT, TIMELESS = SHARP._replace(name="scout", length=0.4), SHARP._replace(name="timeless")
-"""The networks for rows from after the training period: see `later.py`."""
 
 ACTIVATION, RATE, BETAS, MOMENTUM = "silu", 0.1, (0.9, 0.95), 0.8
 MUON_BATCHES = 4
