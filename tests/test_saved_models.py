@@ -11,6 +11,7 @@ import sys
 import zlib
 from collections import Counter
 from decimal import Decimal
+from pathlib import Path
 from types import MappingProxyType
 
 import array_api_strict
@@ -22,7 +23,7 @@ import released_cases
 import safetensors.numpy
 import sklearn
 import skops.io
-from numpy.testing import assert_array_equal, assert_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from released_cases import AMOUNTS, CODES, FLAGS, X
 from saved_cases import CASES, FEW, SMALL, outputs, resume
 from sklearn.base import clone
@@ -31,6 +32,9 @@ from test_released_models import unpickle
 import xpnet
 from xpnet.sklearn import MLPClassifier, MLPRegressor, TabularClassifier, TabularRegressor
 from xpnet.state import records
+
+FOLDER = Path(__file__).with_name("files") / "version2"
+STORED = sorted([*FOLDER.glob("*.safetensors"), *FOLDER.glob("*.pickle")])
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -101,6 +105,23 @@ def test_a_model_of_the_first_release_can_be_saved(name, path):
     model = unpickle(name)
     inputs = released_cases.ORDERS if name.startswith("tabular") else X
     assert_array_equal(by_file(model, path).predict(inputs), model.predict(inputs))
+
+
+@pytest.mark.parametrize("file", STORED, ids=lambda file: file.name)
+def test_what_was_stored_in_version_2_still_predicts_and_resumes(file):
+    """files/write_version2.py wrote these."""
+    model = pickle.loads(file.read_bytes()) if file.suffix == ".pickle" else xpnet.load(file)
+    _, inputs, targets = CASES[file.stem]()
+    with np.load(FOLDER / "expected.npz") as expected:
+        before, after = expected[file.stem], expected[f"{file.stem}_resumed"]
+    assert_allclose(outputs(model, inputs), before, rtol=1e-4, atol=1e-4)
+    # More rows move the scaling, by a policy that may improve. Without scaling, nothing may differ.
+    share = 0.1 if getattr(model, "standardize", False) else 1e-4
+    assert_allclose(resume(model, inputs, targets), after, atol=share * np.ptp(after))
+
+
+def test_every_case_is_stored():
+    assert {file.stem for file in STORED} == set(CASES)
 
 
 def test_an_encoder_keeps_what_it_learnt_of_each_column(path):
