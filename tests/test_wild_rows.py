@@ -110,6 +110,12 @@ def test_frauds_that_come_one_to_a_chunk_are_learnt():
     assert_array_equal(model.predict(X), fraud)
 
 
+def test_a_slip_is_found_beyond_the_heavy_tail_of_a_small_table():
+    amounts = np.exp(2 * Z[:60, 0])
+    assert wild(Z[:60], amounts, "linear") == []
+    assert wild(Z[:60], spoilt(amounts, [9], 2000 * amounts.max()), "linear") == [9]
+
+
 def test_a_tiny_table_keeps_its_targets():
     assert wild(Z[:15], spoilt(Y[:15], [0], 500), "linear") == []
 

@@ -33,6 +33,8 @@ HARM = 0.25
 """Far targets are kept unless they add this share to the others' variance."""
 NEIGHBOURS = 20
 """The targets next below a gap, which show how heavy the tail is."""
+HEAVIEST = 0.7
+"""The heaviest tail that is believed, so that a thousandfold gap is never put down to it."""
 
 _NINES = re.compile(r"-?9{2,}(\.9+)?")
 
@@ -131,7 +133,7 @@ def wild_targets(values: np.ndarray, slips: bool = True) -> np.ndarray:
         # In a tail that falls as a power, each step times its rank is exponential, and Hill's
         # estimate from the values below the gap is the mean of that.
         below = np.log(far[last + 1 : last + 2 + NEIGHBOURS])
-        mean, ranked = (below[:-1] - below[-1]).mean(), (last + 1) * steps[last]
+        mean, ranked = min((below[:-1] - below[-1]).mean(), HEAVIEST), (last + 1) * steps[last]
         is_slip = steps[last] > np.log(SLIP.gap) and ranked > SLIP.surprise * mean
         if is_slip and last < most_slips:
             return found | beyond

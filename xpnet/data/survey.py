@@ -102,11 +102,11 @@ class Survey(NamedTuple):
     @property
     def wild(self) -> np.ndarray:
         """The rows that users are told of."""
-        return np.union1d(self.stray_inputs, self.stray_targets)
+        return _union([self.stray_inputs, self.stray_targets])
 
     @property
     def left_out(self) -> np.ndarray:
-        return np.union1d(self.wild, self.idle)
+        return _union([self.stray_inputs, self.stray_targets, self.idle])
 
 
 def measure(x: Array, y: Array, weight: Array | None, output: str) -> Columns:
@@ -337,7 +337,7 @@ def _are_far(rows: Array, scaler: Scaler) -> np.ndarray:
 
 
 def _union(parts: list[np.ndarray]) -> np.ndarray:
-    return np.unique(np.concatenate(parts)) if parts else _NONE
+    return np.unique(np.concatenate(parts)) if any(map(len, parts)) else _NONE
 
 
 def _is_sparse(table: Array) -> bool:

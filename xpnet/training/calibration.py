@@ -8,7 +8,7 @@ import numpy as np
 from ..data import scaling
 from ..data.examples import Examples, arrange, check_range
 from ..data.outliers import sample_rows
-from ..data.survey import is_narrow, may_have_strays, survey, take_rows
+from ..data.survey import Survey, is_narrow, may_have_strays, survey, take_rows
 from ..devices import device_of, to_host
 from ..model.architecture import Architecture
 from ..model.layers import Dense
@@ -26,22 +26,37 @@ NORMAL_MEDIAN = 0.6745
 """The median distance of normal values from their centre, in deviations."""
 
 
-def calibrate(
-    checkpoints: Sequence[Checkpoint], examples: Examples, adam: bool = True
-) -> list[Checkpoint]:
-    """Suit networks of one shape to `examples`. What a trained one computes does not change.
+def examine(checkpoints: Sequence[Checkpoint], examples: Examples, adam: bool) -> Survey | None:
+    """Survey `examples` for networks of one shape, unless those are scaled and it looks clean.
 
     `adam` says whether all of them will be trained by Adam, which bears larger inputs than SGD.
     """
+    x, y, first = examples.x, examples.y, checkpoints[0]
+    if not any(map(_learns_scaling, checkpoints)):
+        scaled = next((each for each in checkpoints if each.x_scaler), first)
+        y_scaler = None if first.net.target_scaling == "median" else scaled.y_scaler
+        if scaled.x_scaler is None or not may_have_strays(x, y, (scaled.x_scaler, y_scaler)):
+            return None
+    fresh = all(checkpoint.blank for checkpoint in checkpoints)
+    return survey(x, y, _visited_weight(examples), _surveyed_as(first.net), adam, fresh)
+
+
+def calibrate(
+    checkpoints: Sequence[Checkpoint], examples: Examples, found: Survey | None = None
+) -> list[Checkpoint]:
+    """Suit networks of one shape to `examples`. What a trained one computes does not change.
+
+    `found` is what `examine` gave, if it has been called.
+    """
     if not any(map(_learns_scaling, checkpoints)):
         return list(checkpoints)
-    net, weight = checkpoints[0].net, _visited_weight(examples)
-    fresh = all(checkpoint.blank for checkpoint in checkpoints)
-    columns = survey(examples.x, examples.y, weight, _surveyed_as(net), adam, fresh).columns
+    found = found or examine(checkpoints, examples, adam=True)
+    assert found is not None
+    net, columns = checkpoints[0].net, found.columns
     x_scaler, y_scaler, y = columns.x_scaler(is_narrow(examples.x)), None, columns.y
     if net.target_scaling == "median":
         assert y is not None
-        y_scaler = _about_the_median(examples.y, weight, y.for_targets())
+        y_scaler = _about_the_median(examples.y, _visited_weight(examples), y.for_targets())
     elif net.target_scaling:
         y_scaler = columns.y_scaler(_surveyed_as(net))
 
@@ -61,19 +76,12 @@ def calibrate(
 
 
 def without_strays(
-    checkpoints: Sequence[Checkpoint], examples: Examples, adam: bool
+    checkpoints: Sequence[Checkpoint], examples: Examples, found: Survey | None
 ) -> tuple[Examples, list[int]]:
     """`examples` without the few rows that would wreck training, and the numbers of those."""
-    x, y, weight, output = examples.x, examples.y, examples.weight, _surveyed_as(checkpoints[0].net)
+    x, y, weight = examples.x, examples.y, examples.weight
     scaled = next((checkpoint for checkpoint in checkpoints if checkpoint.x_scaler), None)
-    if scaled is None or scaled.x_scaler is None:
-        return examples, []
-    y_scaler = None if scaled.net.target_scaling == "median" else scaled.y_scaler
-    if not may_have_strays(x, y, (scaled.x_scaler, y_scaler)):
-        return examples, []
-    fresh = all(checkpoint.blank for checkpoint in checkpoints)
-    found = survey(x, y, _visited_weight(examples), output, adam, fresh)
-    if not len(found.left_out):
+    if scaled is None or found is None or not len(found.left_out):
         return examples, []
     check_range(scaled, "x", x)  # what prediction would refuse is not passed over in silence
     visited = np.arange(x.shape[0]) if examples.order is None else to_host(examples.order)[:, 0]

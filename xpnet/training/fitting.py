@@ -15,7 +15,7 @@ from ..errors import check_number
 from ..model.types import Array
 from ..optimizers import SGD, Optimizer
 from ..state.checkpoint import Checkpoint
-from .calibration import calibrate, without_strays
+from .calibration import calibrate, examine, without_strays
 from .coverage import Covering
 from .defaults import WATCHED_SHARE, default_optimizer, lengthened, needs_watching
 from .history import History
@@ -201,10 +201,9 @@ def _suited(
     if not team[0].options.standardize:
         return checkpoints, examples, []
     adam = not any(isinstance(e.optimizer or e.checkpoint.optimizer, SGD) for e in team)
-    checkpoints = [
-        suit_targets(checkpoint, examples) for checkpoint in calibrate(checkpoints, examples, adam)
-    ]
-    return checkpoints, *without_strays(checkpoints, examples, adam)
+    found = examine(checkpoints, examples, adam)
+    checkpoints = [suit_targets(each, examples) for each in calibrate(checkpoints, examples, found)]
+    return checkpoints, *without_strays(checkpoints, examples, found)
 
 
 def _measure(monitor: Monitor, held: Examples, engine: str) -> Callable[[Run], float]:
