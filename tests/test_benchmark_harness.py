@@ -2,10 +2,10 @@
 
 import importlib
 import time
-from pathlib import Path
 
 import psutil
 import pytest
+from folders import ROOT
 
 HARDWARE = ["Some CPU, 2 cores", "Some Card 80GB"]
 TROUBLE = """
@@ -27,7 +27,7 @@ def test_last(): pass
 @pytest.fixture
 def load(monkeypatch):
     """benchmarks/ is not installed with the package."""
-    monkeypatch.syspath_prepend(Path(__file__).parent.parent)
+    monkeypatch.syspath_prepend(ROOT)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     return lambda name: importlib.import_module(f"benchmarks.{name}")
 

@@ -2,13 +2,12 @@
 
 import inspect
 import re
-from pathlib import Path
 
 import pytest
+from folders import ROOT
 
 import xpnet
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "benchmarks/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -3,9 +3,9 @@
 import doctest
 import inspect
 import re
-from pathlib import Path
 
 import pytest
+from folders import ROOT
 from sklearn import neural_network
 
 import xpnet
@@ -21,7 +21,7 @@ def public_callables():
     found = {"make_deliveries": xpnet.datasets.make_deliveries}
     for module in (xpnet, xpnet.sklearn):
         found |= {name: getattr(module, name) for name in module.__all__}
-    documented = (Path(__file__).parent.parent / "docs/layers.md").read_text(encoding="utf-8")
+    documented = (ROOT / "docs/layers.md").read_text(encoding="utf-8")
     for module in (xpnet.layers, xpnet.losses):
         classes = inspect.getmembers(module, inspect.isclass)
         found |= {name: value for name, value in classes if f"{name}(" in documented}

@@ -2,14 +2,13 @@
 
 import re
 import runpy
-from pathlib import Path
 
 import matplotlib.image
 import numpy as np
 import pytest
+from folders import ROOT
 from numpy.testing import assert_allclose
 
-ROOT = Path(__file__).parents[1]
 TUTORIAL = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
 fast_devices = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]

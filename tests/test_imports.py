@@ -3,9 +3,9 @@
 import ast
 import graphlib
 import re
-from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+from folders import ROOT
+
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
     for path in (ROOT / "xpnet").rglob("*.py")

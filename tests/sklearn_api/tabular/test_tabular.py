@@ -1,11 +1,11 @@
 """`TabularClassifier` and `TabularRegressor` as users call them."""
 
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from folders import FILES
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 from sklearn.base import clone
@@ -112,7 +112,7 @@ def test_polars_single_rows_and_pickles_predict_the_same(classifier):
 
 def test_a_pickle_of_the_first_version_still_predicts():
     """Never write the file again."""
-    saved = (Path(__file__).parents[1] / "files" / "tabular_version1.pickle").read_bytes()
+    saved = (FILES / "tabular_version1.pickle").read_bytes()
     days = pd.to_datetime(["2026-03-19", "2026-07-10"])
     rows = pd.DataFrame({"size": [7.7, 19.0], "kind": ["k37", "k30"], "day": days})
     assert_allclose(pickle.loads(saved).predict(rows), [46.446594, 50.309695], rtol=1e-4)

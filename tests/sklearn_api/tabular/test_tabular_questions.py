@@ -2,11 +2,11 @@
 
 import pickle
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from folders import ROOT
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from sklearn.feature_selection import SelectFromModel
@@ -16,7 +16,6 @@ from sklearn.linear_model import QuantileRegressor
 from xpnet.sklearn import TabularClassifier, TabularRegressor
 from xpnet.sklearn.tabular import intervals
 
-ROOT = Path(__file__).parents[2]
 SMALL = {"n_members": 2, "hidden_layer_sizes": 32, "random_state": 0}
 RNG = np.random.default_rng(0)
 X, NOISE = RNG.normal(size=(8000, 3)), RNG.normal(size=8000)

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 import released_cases
 import torch_twins as twins
+from folders import FILES
 from numpy.testing import assert_allclose
 from onnx_runs import describe, exported, run
 
@@ -21,7 +22,7 @@ from xpnet.model.initialisers import Constant
 from xpnet.model.layers import Layer, Parameter
 from xpnet.state.onnx import translation
 
-RELEASED = Path(released_cases.__file__).with_name("files") / "released"
+RELEASED = FILES / "released"
 TOLERANCES = {"float32": 1e-4, "float64": 1e-11}
 
 

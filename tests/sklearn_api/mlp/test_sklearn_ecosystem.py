@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from folders import FILES, ROOT
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.sparse import csr_array, csr_matrix
 from sklearn.base import clone
@@ -110,7 +111,7 @@ def test_a_joblib_dump_predicts_and_trains_on(tmp_path, mmap_mode):
 
 def test_pickles_of_the_first_version_predict_and_train_on():
     """The file holds models of iris, each with its `y` and predictions. Never write it again."""
-    saved = (Path(__file__).parents[1] / "files" / "mlp_version1.pickle").read_bytes()
+    saved = (FILES / "mlp_version1.pickle").read_bytes()
     for model, target, expected in pickle.loads(saved):
         predict = getattr(model, "predict_proba", model.predict)
         assert_allclose(predict(X), expected, rtol=1e-6)
@@ -144,6 +145,6 @@ def test_data_frames_give_the_result_of_arrays(library):
 
 
 def test_the_example_on_the_migration_page(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "sklearn.md").read_text()
+    page = (ROOT / "docs" / "sklearn.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
     assert capsys.readouterr().out == "1.0\n"

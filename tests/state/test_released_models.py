@@ -6,17 +6,17 @@ files/write_released.py wrote the files with that version. Never write them with
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import released_cases as cases
+from folders import FILES
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import xpnet
 
-FOLDER = Path(__file__).with_name("files") / "released"
+FOLDER = FILES / "released"
 with np.load(FOLDER / "expected.npz") as arrays:
     EXPECTED = dict(arrays)
 

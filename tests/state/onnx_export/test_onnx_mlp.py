@@ -2,12 +2,12 @@
 
 import json
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
 import released_cases as cases
 import skl2onnx
+from folders import FILES
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx_runs import describe, exported, open_session, run
 from sklearn import neural_network
@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 import xpnet.sklearn
 from xpnet.sklearn import MLPClassifier, MLPRegressor, register_skl2onnx
 
-RELEASED = Path(cases.__file__).with_name("files") / "released"
+RELEASED = FILES / "released"
 SMALL = {"hidden_layer_sizes": (5, 4), "max_iter": 8, "random_state": 0}
 TARGETS = {
     "words": ("MLPClassifier", np.char.add(cases.WORDS, ' "é"')),

@@ -11,12 +11,12 @@ import struct
 import subprocess
 import sys
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+from folders import FILES
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xpnet
@@ -360,7 +360,7 @@ def test_a_version_1_file_loads_and_resumes(backend):
     rows = np.arange(36.0).reshape(12, 3) ** 2 % 17
     inputs = pd.DataFrame(rows, columns=["a", "b", "c"])
     targets = pd.DataFrame({"sum": rows.sum(axis=1), "product": rows[:, 0] * rows[:, 1]})
-    net = xpnet.load(Path(__file__).with_name("files") / "version1.safetensors", device)
+    net = xpnet.load(FILES / "version1.safetensors", device)
     assert (net.sizes, net.activation, net.output) == ((3, 4, 2), "tanh", "linear")
     assert_allclose(net.forward(inputs[["c", "b", "a"]][:1]), [[15.20895, 66.10286]], rtol=1e-5)
     history = net.fit(inputs, targets[["product", "sum"]], epochs=2, batch_size=5, engine=engine)

@@ -2,12 +2,12 @@
 
 import pickle
 import unicodedata
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import released_cases as cases
+from folders import FILES
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx_runs import describe, exported, open_session, run
 from sklearn.exceptions import NotFittedError
@@ -19,7 +19,7 @@ from xpnet.sklearn.tabular.reading.columns import Column
 from xpnet.state.onnx import STRING, OnnxTracer
 from xpnet.state.onnx.files import build
 
-RELEASED = Path(cases.__file__).with_name("files") / "released"
+RELEASED = FILES / "released"
 SMALL = {"n_members": 1, "hidden_layer_sizes": 8, "epochs": 4, "random_state": 0}
 EPOCH = pd.Timestamp("1970-01-01")
 

@@ -2,12 +2,12 @@
 
 import os
 import re
-from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from folders import ROOT
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_wine
 
@@ -36,7 +36,7 @@ def client():
 
 @pytest.fixture(scope="module")
 def page():
-    text, names = (Path(__file__).parents[2] / "docs" / "dask.md").read_text(), {"__name__": "page"}
+    text, names = (ROOT / "docs" / "dask.md").read_text(), {"__name__": "page"}
     for block in re.findall(r"```python\n(.*?)```", text, re.S):
         if "\ndef " in block:
             exec(block, names)

@@ -2,16 +2,16 @@
 
 import importlib
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
+from folders import ROOT
 from sklearn.dummy import DummyRegressor
 
 
 @pytest.fixture
 def accuracy(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    monkeypatch.syspath_prepend(ROOT)
     return importlib.import_module("benchmarks.accuracy")
 
 

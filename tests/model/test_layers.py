@@ -3,10 +3,10 @@
 import pickle
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
+from folders import ROOT
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xpnet
@@ -317,7 +317,7 @@ def test_a_24_layer_residual_network_trains(start):
 
 
 def test_the_page_on_layers_runs(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[1] / "docs" / "layers.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "layers.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
     table, late = xpnet.datasets.make_deliveries(300)
     names = {"xpnet": xpnet, "X": table, "y": late, "minutes": 10 * table[:, 0]}

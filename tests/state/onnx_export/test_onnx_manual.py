@@ -1,12 +1,12 @@
 """The manual's examples of shipping a model run, and give the model's own predictions."""
 
 import re
-from pathlib import Path
 
+from folders import ROOT
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx_runs import open_session
 
-PAGE = Path(__file__).parents[2] / "docs/explain.md"
+PAGE = ROOT / "docs/explain.md"
 
 
 def test_the_examples_ship_their_models(tmp_path, monkeypatch):

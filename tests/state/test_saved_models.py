@@ -11,7 +11,6 @@ import sys
 import zlib
 from collections import Counter
 from decimal import Decimal
-from pathlib import Path
 from types import MappingProxyType
 
 import array_api_strict
@@ -23,6 +22,7 @@ import released_cases
 import safetensors.numpy
 import sklearn
 import skops.io
+from folders import FILES
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from released_cases import AMOUNTS, CODES, FLAGS, X
 from saved_cases import CASES, FEW, SMALL, outputs, resume
@@ -33,7 +33,7 @@ import xpnet
 from xpnet.sklearn import MLPClassifier, MLPRegressor, TabularClassifier, TabularRegressor
 from xpnet.state import records
 
-FOLDER = Path(__file__).with_name("files") / "version2"
+FOLDER = FILES / "version2"
 STORED = sorted([*FOLDER.glob("*.safetensors"), *FOLDER.glob("*.pickle")])
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -1,15 +1,15 @@
 """The lines of docs/saving.md, run as they stand there."""
 
 import re
-from pathlib import Path
 
 import pytest
+from folders import ROOT
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.neural_network import MLPClassifier
 
 import xpnet
 
-PAGE = (Path(__file__).parents[1] / "docs" / "saving.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs" / "saving.md").read_text(encoding="utf-8")
 X, Y = xpnet.datasets.make_deliveries(100)
 
 
