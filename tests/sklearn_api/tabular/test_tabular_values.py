@@ -11,10 +11,9 @@ from babel.dates import format_date
 from babel.numbers import format_currency, format_decimal
 from numpy.testing import assert_allclose, assert_array_equal
 
-from xpnet.sklearn.tabular import version1
+from xpnet.migrations.readings import upgrade_reading
 from xpnet.sklearn.tabular.encoder import Encoder
 from xpnet.sklearn.tabular.reading import dates
-from xpnet.sklearn.tabular.reading.parsing import Reading
 from xpnet.sklearn.tabular.reading.sources import open_table, split
 
 pl = pytest.importorskip("polars")
@@ -409,7 +408,5 @@ def test_an_unclear_time_is_refused(trained, given, message):
 )
 def test_an_encoder_of_the_first_version_reads_what_it_did(old, values, expected):
     """The expected values are those that xpnet 0.1.0 gives."""
-    encoder = Encoder()
-    encoder.readings = {0: Reading(*old)}
-    version1.upgrade(encoder)
-    assert_array_equal([encoder.readings[0].read(value) for value in values], expected)
+    reading = upgrade_reading(*old)
+    assert_array_equal([reading.read(value) for value in values], expected)
