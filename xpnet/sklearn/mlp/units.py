@@ -108,7 +108,10 @@ class Units(NamedTuple):
         rows: int,
         stream: bool,
     ) -> "Units":
-        """Suit the settings of `model` to `columns`, whose standard scaler of inputs is `x`."""
+        """Suit the settings of `model` to `columns`, whose standard scaler of inputs is `x`.
+
+        A network's `room` is its parameters for each row.
+        """
         room, y = checkpoint.n_parameters / rows, columns.y
         if rows < FEWEST_ROWS or room < LEAST_ROOM:
             return cls()
@@ -132,9 +135,9 @@ class Units(NamedTuple):
             pace *= min(typical, 1)
         learnable = typical * pace * run.length >= RAW_PACE
         centred = np.abs(x.centre).mean() <= typical
-        if (learnable and run.is_long and model.solver != "sgd") or (
-            large and not amounts and (learnable or centred)
-        ):
+        would_overfit = learnable and run.is_long and model.solver != "sgd"
+        needs_no_help = large and not amounts and (learnable or centred)
+        if would_overfit or needs_no_help:
             return self._replace(least_scale=0.0, centre_inputs=False)
         aim = SCALED_PACE * sqrt(max(AMPLE_ROOM / room, 1))
         wanted = aim / max(pace * run.exposure, aim)
