@@ -16,8 +16,8 @@ from .encoder import Inputs, ReadRows
 from .recipe import Kind, Plan, Portions, start
 from .views import View
 
-HOLDOUT_SHARE, HOLDOUT_ROWS = 0.1, 10_000
-"""What a member holds out: this share of the rows, but no more than so many."""
+HOLDOUT_SHARES, ENOUGH_ROWS, HOLDOUT_ROWS = (0.03, 0.1), 600, 10_000
+"""A member holds out enough rows if that is within these shares, and never more than the last."""
 WHOLE_ON_CPU, WHOLE_ON_GPU = 2**26, 2**29
 """A table with more inputs than this is encoded anew in each epoch, a portion at a time."""
 PORTION_INPUTS, PORTION_ROWS = 2**24, 10_000
@@ -63,7 +63,8 @@ class Trained(NamedTuple):
 
 def holdouts(strata: np.ndarray, count: int, rng: np.random.RandomState) -> Iterator[np.ndarray]:
     """Sets of rows, which do not overlap until most rows have had their turn."""
-    size = min(HOLDOUT_SHARE * len(strata), HOLDOUT_ROWS)
+    least, most = (share * len(strata) for share in HOLDOUT_SHARES)
+    size = min(max(ENOUGH_ROWS, least), most, HOLDOUT_ROWS)
     left = np.arange(0)
     for _ in range(count):
         if len(left) <= 2 * size:
