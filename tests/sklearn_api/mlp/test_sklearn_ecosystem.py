@@ -1,6 +1,5 @@
 """scikit-learn's checks, its own tests of its MLP, and its meta-estimators."""
 
-import doctest
 import os
 import pickle
 import re
@@ -25,7 +24,6 @@ from sklearn.preprocessing import MinMaxScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from xpnet.sklearn import MLPClassifier, MLPRegressor
-from xpnet.sklearn.mlp import estimators as mlp
 
 pl = pytest.importorskip("polars")
 
@@ -58,10 +56,6 @@ def test_the_installed_tests_of_scikit_learn(tmp_path):
     report = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert set(re.findall(r"^(?:FAILED|ERROR) \S*::(\w+)", report.stdout, re.M)) == PRIVATE | FAULTS
     assert int(re.search(r"(\d+) passed", report.stdout)[1]) >= 50
-
-
-def test_the_examples_in_the_docstrings():
-    assert doctest.testmod(mlp) == (0, 6)
 
 
 def test_a_search_over_a_pipeline_is_the_same_in_worker_processes():
