@@ -115,6 +115,7 @@ MIDDLING = Workload((32, 64, 64, 1), 128, "adam")
         Workload((13, 16, 1), 50_000),
         Workload((13, 1024, 1), 64, activation="tanh"),
         Workload((54, 256, 256, 7), 256, "adam", dtype="float64"),
+        Workload((784, 1024, 1024, 10), 256, "adam", "tanh"),
     ]
 )
 def test_cliffs(race_peers, workload):
