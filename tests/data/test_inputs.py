@@ -216,7 +216,7 @@ def test_other_columns_are_refused():
     with pytest.raises(ValueError, match=r"missing \['income'\], unknown \['salary'\]"):
         trained(FRAME).predict(FRAME.rename(columns={"income": "salary"}))
     with pytest.raises(ValueError, match=r"unknown \['label'\]"):
-        trained(FRAME).predict(FRAME.assign(label=Y))
+        trained(FRAME).fit(FRAME.assign(label=Y), Y)
 
 
 def test_repeated_names_must_keep_their_order():

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import engines
 from ..data.examples import Examples, check_range, read_inputs
+from ..data.records import only_columns
 from ..data.scaling import raw_weights
 from ..data.tables import Table, is_plain, plain_test
 from ..devices import CPU, device_of, to_host
@@ -44,7 +45,7 @@ class Predictor:
             output, total = self._map(X)
             if total == 0:
                 return output
-        return self.collect(read_inputs(self.checkpoint, X), None)
+        return self.collect(self._read(X), None)
 
     def predict(self, X: Any) -> Array:
         net = self.checkpoint.net
@@ -53,7 +54,14 @@ class Predictor:
             return values[:, 0] if net.sizes[-1] == 1 else values
         if is_plain(X) and len(X) * net.sizes[-1] <= OUTPUT_BLOCK:
             return self._classes(self.forward(X))
-        return self.collect(read_inputs(self.checkpoint, X), self._classes)
+        return self.collect(self._read(X), self._classes)
+
+    def _read(self, X: Any) -> Table:
+        names = self.checkpoint.x_columns
+        table = read_inputs(self.checkpoint, chosen := only_columns(X, names))
+        if chosen is not X:
+            table.columns = names  # so that errors name the keys of dictionaries
+        return table
 
     def _classes(self, outputs: Array) -> Array:
         xp = device_of(outputs).xp

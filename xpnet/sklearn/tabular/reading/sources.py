@@ -3,17 +3,18 @@
 Each gives its values by column, which is quick for many rows, and by row, which is quick for few.
 """
 
+import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.utils import check_array
 
-from ....data.frames import library
+from ....data.frames import is_arrow_table, library
+from ....data.records import holds_columns, is_mapping, is_records
 from ....devices import to_host
 from .columns import Column
 from .zones import zone_named
@@ -55,23 +56,7 @@ class PandasFrame(Source):
     """Not read through narwhals, which is far slower for a row and does not know periods."""
 
     def column(self, place: int) -> Column:
-        series, label = self.data.iloc[:, place], self.label(place)
-        dtype = series.dtype
-        if isinstance(dtype, np.dtype):
-            return Column(label, series.to_numpy())
-        if hasattr(dtype, "categories"):  # with a gap, `to_numpy` would turn integers into floats
-            levels = np.append(dtype.categories.to_numpy(object), np.array([None]))
-            return Column(label, levels[series.array.codes], declared=True)
-        if hasattr(dtype, "pyarrow_dtype") and dtype.kind not in "biuf":
-            table = sys.modules["pyarrow"].table({"values": series.array.__arrow_array__()})
-            return _column(label, nw.from_native(table).get_column("values"))
-        if dtype.kind in "biuf" and _fit_floats(floats := series.to_numpy(float, na_value=np.nan)):
-            return Column(label, floats)
-        if hasattr(dtype, "tz"):
-            return Column(label, series.dt.tz_convert(None).to_numpy(), zone=dtype.tz)
-        if hasattr(dtype, "freq"):
-            return Column(label, series.dt.to_timestamp().to_numpy())
-        return Column(label, series.to_numpy(object))
+        return _pandas_column(self.label(place), self.data.iloc[:, place])
 
     def rows(self) -> Sequence[Sequence[Any]] | None:
         # pandas fails on some of Arrow's types, and rounds integer categories beside a gap.
@@ -83,8 +68,18 @@ class PandasFrame(Source):
         return self.data.to_numpy(object).tolist()
 
 
+class ArrowTable(Source):
+    """A table or a record batch. Its rows come sooner without narwhals."""
+
+    def column(self, place: int) -> Column:
+        return _arrow_column(self.label(place), self.data.column(place))
+
+    def rows(self) -> Sequence[Sequence[Any]] | None:
+        return list(zip(*(column.to_pylist() for column in self.data.columns), strict=True))
+
+
 class OtherFrame(Source):
-    """A frame of polars, Arrow or any other library that narwhals knows."""
+    """A frame of polars, or of any other library that narwhals knows."""
 
     def column(self, place: int) -> Column:
         return _column(self.label(place), self.data.get_column(self.names[place]))
@@ -112,15 +107,47 @@ class Records(Source):
         return [[row.get(title, ()) for title in self.titles or ()] for row in self.data]
 
 
+class Columns(Records):
+    """A dictionary with a list, an array or a series for each column, which keeps its dtype."""
+
+    def column(self, place: int) -> Column:
+        label, values = self.label(place), self.data[self.titles[place]]  # type: ignore[index]
+        match library(values):
+            case "pandas":
+                return _pandas_column(label, sys.modules["pandas"].Series(values))
+            case "pyarrow":
+                return _arrow_column(label, values)
+            case "polars":
+                return _column(label, nw.from_native(values, series_only=True))
+        if isinstance(values, list | tuple):
+            return Column(label, np.fromiter(values, object, self.count))
+        return Column(label, _as_matrix(values[:, None], label)[:, 0])
+
+    def rows(self) -> Sequence[Sequence[Any]] | None:
+        if not all(isinstance(values, list | tuple) for values in self.data.values()):
+            return None
+        return list(zip(*self.data.values(), strict=True))
+
+
 def open_table(X: Any, name: str = "X") -> Source:
     """Recognise how `X` holds its table. Values are converted only when they are asked for."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c":
         return Matrix(X, name, None, X.shape)
-    if isinstance(X, Mapping) and not issparse(X):  # SciPy's DOK matrices are dictionaries
-        X = _as_records(X, name)
-    if isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X):
+    if _is_row_of_frame(X):
+        X = [X.to_dict()]
+    if isinstance(X, np.ndarray) and X.ndim == 1 and X.dtype.names:
+        X = {field: X[field] for field in X.dtype.names}
+    if is_mapping(X):
+        if holds_columns(X, name):
+            return Columns(X, name, list(X), (len(next(iter(X.values()))), len(X)))
+        X = [X]
+    if is_records(X):
         titles = list(X[0] if len(X) == 1 else dict.fromkeys(key for row in X for key in row))
         return Records(X, name, titles, (len(X), len(titles)))
+    if is_arrow_table(X):
+        return ArrowTable(X, name, X.schema.names, X.shape)
+    if isinstance(X, str | os.PathLike | Iterator):
+        raise TypeError(f"{name} must be a table or a list of rows, not a {type(X).__name__}")
     if hasattr(type(X), "collect_schema") and not hasattr(type(X), "shape"):
         raise TypeError(f"{name} is a lazy frame: pass {name}.collect()")
     if isinstance(X, list | tuple) and X and library(X[0]) == "pandas" and X[0].ndim == 1:
@@ -129,12 +156,10 @@ def open_table(X: Any, name: str = "X") -> Source:
         X = X.to_pandas()
     if library(X) == "pandas" and X.ndim == 2:
         return PandasFrame(X, name, X.columns.tolist(), X.shape)
-    if type(X).__name__ == "RecordBatch":
-        X = sys.modules["pyarrow"].table(X)
     if isinstance(frame := nw.from_native(X, eager_only=True, pass_through=True), nw.DataFrame):
         return OtherFrame(frame, name, frame.columns, frame.shape)
     matrix = _as_matrix(X, name)
-    return Matrix(matrix, name, None, matrix.shape)
+    return Matrix(matrix, name, _fields(X), matrix.shape)
 
 
 def split(X: Any, name: str = "X") -> list[Column]:
@@ -142,27 +167,53 @@ def split(X: Any, name: str = "X") -> list[Column]:
     return [source.column(place) for place in range(source.width)]
 
 
-def _as_records(X: Mapping[Any, Any], name: str) -> list[Mapping[Any, Any]]:
-    """A dictionary is one row, unless all its values are columns."""
-    if not X or not all(_is_column(values) for values in X.values()):
-        return [X]
-    if len(lengths := set(map(len, X.values()))) > 1 or lengths == {0}:
-        raise ValueError(f"the columns of {name} are empty, or differ in length: {sorted(lengths)}")
-    return [dict(zip(X, row, strict=True)) for row in zip(*X.values(), strict=True)]
+def _is_row_of_frame(X: Any) -> bool:
+    """Whether `X` is a pandas series whose index holds names, as `frame.iloc[0]` is."""
+    is_series = library(X) == "pandas" and X.ndim == 1 and hasattr(X, "index")
+    return is_series and X.index.is_unique and X.index.inferred_type == "string"
 
 
-def _is_column(values: Any) -> bool:
-    return isinstance(values, list | tuple) or len(getattr(values, "shape", ())) == 1
+def _fields(X: Any) -> Sequence[str] | None:
+    """The names in a list of named tuples, unless some stand in for others, as `_1` does."""
+    if not isinstance(X, list | tuple):
+        return None
+    fields, *others = {getattr(row, "_fields", ()) for row in X}
+    return fields if fields and not others and not any(f.startswith("_") for f in fields) else None
 
 
 def _as_matrix(X: Any, name: str) -> np.ndarray:
     if isinstance(X, list | tuple):
+        if not X:
+            raise ValueError(f"{name} is empty: it has no rows")
         X = np.array(X, dtype=object)
     elif isinstance(X, np.ma.MaskedArray):
         X = np.where(np.ma.getmaskarray(X), np.array(None), X.data)
     elif hasattr(X, "__dlpack_device__"):
         X = to_host(X)
     return check_array(X, dtype=None, ensure_all_finite=False, input_name=name)
+
+
+def _pandas_column(label: str, series: Any) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return Column(label, series.to_numpy())
+    if hasattr(dtype, "categories"):  # with a gap, `to_numpy` would turn integers into floats
+        levels = np.append(dtype.categories.to_numpy(object), np.array([None]))
+        return Column(label, levels[series.array.codes], declared=True)
+    if hasattr(dtype, "pyarrow_dtype") and dtype.kind not in "biuf":
+        return _arrow_column(label, series.array.__arrow_array__())
+    if dtype.kind in "biuf" and _fit_floats(floats := series.to_numpy(float, na_value=np.nan)):
+        return Column(label, floats)
+    if hasattr(dtype, "tz"):
+        return Column(label, series.dt.tz_convert(None).to_numpy(), zone=dtype.tz)
+    if hasattr(dtype, "freq"):
+        return Column(label, series.dt.to_timestamp().to_numpy())
+    return Column(label, series.to_numpy(object))
+
+
+def _arrow_column(label: str, values: Any) -> Column:
+    table = sys.modules["pyarrow"].table({"values": values})
+    return _column(label, nw.from_native(table).get_column("values"))
 
 
 def _column(label: str, series: nw.Series) -> Column:
