@@ -1,4 +1,4 @@
-"""A network that was trained on named columns predicts from what a service holds."""
+"""A network or an MLP that was trained on named columns predicts from what a service holds."""
 
 import numpy as np
 import pandas as pd
@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import xpnet
+from xpnet.sklearn import MLPRegressor
 
 X = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 3)), columns=["a", "b", 2024])
 WIDER = X.rename(columns=str).iloc[:, ::-1].assign(note="text", gap=np.nan)
@@ -60,3 +61,13 @@ def test_what_is_lacking_or_in_doubt_is_named(net, table, message):
 def test_keys_are_never_read_by_position():
     with pytest.raises(TypeError, match="not dict"):
         xpnet.Network((2, 1)).predict({"a": 1, "b": 2})
+
+
+def test_the_mlp_takes_dictionaries_and_wider_frames():
+    named = X.rename(columns=str)
+    mlp = MLPRegressor(hidden_layer_sizes=4, random_state=0).partial_fit(named, X["a"])
+    for table in WIDER.to_dict("records"), WIDER.to_dict("list"), named.assign(note="text"):
+        assert_array_equal(mlp.predict(table), mlp.predict(named))
+    assert_array_equal(mlp.predict(WIDER.iloc[0].to_dict()), mlp.predict(named[:1]))
+    with pytest.raises(ValueError, match="lacks 'b'"):
+        mlp.predict({"a": 1, "2024": 2})

@@ -15,6 +15,7 @@ from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from ..data.arrays import host_array, is_foreign, is_on_card, join_list, refuse_masked
 from ..data.frames import FRAMES, column_names, has_rare_types, library, places_of, select_columns
+from ..data.records import only_columns
 from ..data.tables import BLOCK, Table, is_plain
 from ..devices import resolve
 
@@ -25,7 +26,11 @@ def check_inputs(model: Any, X: Any) -> Any:
     """`X`, checked for a prediction. NaN and infinity may be left for the predictor to notice."""
     if (known := _recognise(model, X)) is not None:
         return known
-    X = _check_names(model, X, reset=False)
+    texts = vars(model).get("feature_names_in_")
+    names = vars(model).get("_column_names") if texts is None else tuple(texts)
+    if isinstance(chosen := only_columns(X, names), list) and chosen is not X:
+        return check_array(chosen, estimator=model, input_name="X")  # the keys gave the order
+    X = _check_names(model, chosen, reset=False)
     if _stays_on_device(X):
         table = _read_on_device(model, X, reset=False)
         return table.matrix(table.origin) if is_on_card(X) or library(X) else X
