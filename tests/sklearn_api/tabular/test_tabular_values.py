@@ -410,3 +410,37 @@ def test_an_encoder_of_the_first_version_reads_what_it_did(old, values, expected
     """The expected values are those that xpnet 0.1.0 gives."""
     reading = upgrade_reading(*old)
     assert_array_equal([reading.read(value) for value in values], expected)
+
+
+@pytest.mark.parametrize("unit", ["", " in", '"'])
+@pytest.mark.parametrize(
+    "written", [["12 1/4", "7-3/8", "3/4", "-2 1/2", "9"], ["12¼", "7 ⅜", "¾", "-2½", "9"]]
+)
+def test_mixed_numbers_are_numbers(written, unit):
+    encoder = learn([text + unit for text in written[:2] + written[3:]])
+    assert_array_equal(
+        read(encoder, [text + unit for text in written]), [12.25, 7.375, 0.75, -2.5, 9]
+    )
+
+
+@pytest.mark.parametrize("values", [["1/2", "1/3", "1/4"], ["12 2/4", "3 4/4", "5 1/4"]])
+def test_other_slashes_make_no_fractions(values):
+    assert split(table(values * 5))[0].guess().kind == "category"
+
+
+@pytest.mark.parametrize("share", [0.274, "0.274", Decimal("0.274"), np.float32(0.274)])
+def test_a_share_below_all_percentages_is_refused(share):
+    encoder = learn([f"{n}.4%" for n in range(5, 60)] + ["0%"])
+    with pytest.raises(ValueError, match=r"'a' of X held percentages .* has 0.27"):
+        read(encoder, [share])
+    with pytest.raises(ValueError, match="held percentages"):
+        encoder.read_rows([[share]], [0])
+    assert_array_equal(read(encoder, ["0.2%", 27.4, 0, None]), [0.2, 27.4, 0, np.nan])
+
+
+def test_shares_are_refused_together_where_one_could_be_a_percentage():
+    encoder, shares = learn([f"{n}.4%" for n in range(60)]), [0.1, 0.25, 0.3, 0.45, 0.5, 1, None]
+    with pytest.raises(ValueError, match="held percentages"):
+        read(encoder, shares)
+    assert_array_equal(read(encoder, [*shares[:5], 27.4]), [*shares[:5], 27.4])
+    assert_array_equal(read(learn(["0.1%", "0.5%", "2%"]), shares[:5]), shares[:5])

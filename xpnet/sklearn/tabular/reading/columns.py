@@ -13,10 +13,12 @@ from . import zones
 from .calendars import first_year
 from .guessing import CATEGORY, guess
 from .levels import is_usable
-from .parsing import Reading
-from .values import Unreadable, sample, seconds
+from .parsing import Reading, unclear_share
+from .values import Unreadable, is_absent, sample, seconds
 
 YEAR = 365.2425 * 86_400
+RARE_SHARE, TELLING_VALUES = 0.1, 5
+"""If percentages below 1 were this rare, a column of so many and no others holds shares of 1."""
 
 
 @dataclass
@@ -53,6 +55,8 @@ class Column:
     def numbers(self, reading: Reading) -> np.ndarray:
         """The values, with NaN for missing ones. Dates and durations are in seconds."""
         values, dtype = self.values, self.values.dtype.kind
+        if reading.small_percents < RARE_SHARE:
+            self._refuse_shares(reading)
         if reading.kind == "number" and dtype in "biuf" and not reading.thousands:
             return values
         if (reading.kind, dtype) == ("number", "m"):
@@ -92,6 +96,16 @@ class Column:
             yield
         except Unreadable as error:
             raise ValueError(f"{self.label} {error}") from None
+
+    def _refuse_shares(self, reading: Reading) -> None:
+        """Raise if a column of percentages now seems to have 0.274 for 27.4%."""
+        present = [value for value in self.distinct[0] if not is_absent(value)]
+        if not (shares := list(filter(reading.is_bare_share, present))):
+            return
+        are_all_small = all(abs(reading.parse(value) or 0) <= 1 for value in present)
+        if not reading.small_percents or (are_all_small and len(shares) >= TELLING_VALUES):
+            with self.named_in_errors():
+                raise unclear_share(shares[0])
 
     def _moments(self, times: np.ndarray) -> list[datetime.datetime]:
         """A sample of these Unix times in the column's zone. Empty if it has none."""

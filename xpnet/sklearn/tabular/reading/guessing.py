@@ -7,6 +7,7 @@ from typing import Any
 
 from . import amounts
 from .calendars import date_reading
+from .fractions import is_mixed_number, with_decimals
 from .parsing import Reading, is_amount, is_date
 from .values import LONGEST, Unreadable, as_text, is_absent, sample
 
@@ -52,6 +53,8 @@ def guess(distinct: Sequence[Any], rows: int) -> Reading:
         return CATEGORY
     if best.kind == "category" and too_varied:
         _refuse_mixtures(_texts(sample(others)), len(sample(others)))
+    if best.unit == "%" and (sizes := [abs(n) for n in map(best.parse, others) if n]):
+        return best._replace(small_percents=sum(size < 1 for size in sizes) / len(sizes))
     return best
 
 
@@ -59,6 +62,10 @@ def _candidates(values: Sequence[Any]) -> Iterator[Reading]:
     texts = _texts(values)
     found = [amount for amount in map(amounts.split_amount, sample(texts)) if amount]
     reading = _amount_reading(found, _units(sample(texts)))
+    if any(map(is_mixed_number, sample(texts))):
+        decimal = [with_decimals(text, ".") for text in sample(texts)]
+        written = [amount for amount in map(amounts.split_amount, decimal) if amount]
+        reading = _amount_reading(written, _units(decimal))._replace(fractions=True)
     if not reading.currency and len(values) > FEW_LEVELS:
         reading = reading._replace(currency=_strange_currency(found))
     if _dots_are_thousands(texts, found):

@@ -11,6 +11,7 @@ import numpy as np
 
 from . import amounts, dates, zones
 from .clocks import duration
+from .fractions import with_decimals
 from .values import FLAGS, LONGEST, Unreadable, as_text, is_absent, seconds
 
 WORD = "word"
@@ -39,9 +40,15 @@ class Reading(NamedTuple):
     """The start of the century that two-digit years are in."""
     only: str = ""
     """If not empty, a pattern that text must match. All that cannot be read is then missing."""
+    fractions: bool = False
+    """Whether training had values such as 12 1/4, so that 3/4 is a number too."""
+    small_percents: float = 1.0
+    """For percentages, the share of training's distinct values that were below 1%, but not 0."""
 
     def read(self, value: Any) -> float:
         """The number, or NaN for a missing value. Dates and durations are in seconds."""
+        if not self.small_percents and self.is_bare_share(value):
+            raise unclear_share(value)
         if isinstance(value, float | np.floating) and self.kind == "number":
             if self.thousands and -1000 < value < 1000 and not value.is_integer():
                 raise Unreadable(
@@ -64,6 +71,12 @@ class Reading(NamedTuple):
             "categorical dtype."
         )
 
+    def is_bare_share(self, value: Any) -> bool:
+        """Whether the value is like 0.274, which among percentages may well stand for 27.4%."""
+        if self.unit in str(value := as_text(value)):
+            return False
+        return 0 < abs(self.parse(value) or 0) < 1
+
     def parse(self, value: Any) -> float | None:
         """The number for a value that is present, or None if it is not of this kind."""
         if self.kind == "date":
@@ -85,6 +98,8 @@ class Reading(NamedTuple):
 
     def _amount(self, text: str) -> float | None:
         mark = self.style or "."
+        if self.fractions:
+            text = with_decimals(text, mark)
         if "_" not in text and (mark == "." or "." not in text):
             with suppress(ValueError):
                 return float(text)
@@ -126,6 +141,13 @@ class Reading(NamedTuple):
                 return None
             moment = dates.read_date(written, self.style, self.first_year)
         return None if moment is None else zones.unix_time(moment, self.zone)
+
+
+def unclear_share(value: Any) -> Unreadable:
+    return Unreadable(
+        f"held percentages in training, but now has {value}, which may be {value}% or a share of "
+        "1. Write it as text with the % sign, or multiply shares by 100."
+    )
 
 
 def is_amount(text: str) -> bool:
