@@ -100,6 +100,7 @@ def test_each_loss_learns_its_own_summary_of_a_skewed_target(settings, factor):
         ({"loss": "poisson"}, {}, "not negative"),
         ({"loss": "poisson"}, {"y": np.zeros(50)}, "not all zero"),
         ({"loss": "poisson"}, {"y": SPREAD[:50], "X_val": X[:50], "y_val": Y[:50]}, "y_val"),
+        ({}, {"y": np.where(np.arange(150).reshape(50, 3) == 7, np.nan, 1)}, "NaN at row 2"),
         ({}, {"X_val": X[:50], "y_val": X[:50]}, "3 target"),
     ],
 )
@@ -144,6 +145,8 @@ def test_kinds_and_importances_are_read_by_name(model):
     assert importances["same"] == 0
     assert {type(2 * importances), type(importances[::-1])} == {np.ndarray}
     assert pd.Series(importances, model[0].feature_names_in_).idxmax() == "cause"
+    for again in importances.copy(), pickle.loads(pickle.dumps(importances)):
+        assert again[["same", "cause"]].tolist() == [0, importances[0]]
     with pytest.raises(KeyError, match="effect"):
         importances["effect"]
 

@@ -33,6 +33,15 @@ class NamedArray(np.ndarray):
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return np.asarray(array)[()]
 
+    def copy(self, order: Any = "C") -> Any:
+        return by_name(np.asarray(self), self.names)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy()
+
+    def __reduce__(self) -> Any:
+        return by_name, (np.asarray(self), self.names)
+
     def __repr__(self) -> str:
         return repr(np.asarray(self))
 
@@ -78,8 +87,12 @@ def _row(tag: str, *cells: str) -> str:
 
 
 def _place(names: Sequence[str], key: Any) -> Any:
+    if isinstance(key, list):
+        return [_place(names, each) for each in key]
     if not isinstance(key, str):
         return key
+    if not names:
+        raise KeyError(f"these values have no names, so {key!r} cannot be found: use its place")
     if key not in names:
         raise KeyError(f"training had no column named {key!r}")
     return names.index(key)

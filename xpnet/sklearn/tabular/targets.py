@@ -38,4 +38,6 @@ def check_values(y: np.ndarray, name: str) -> np.ndarray:
         values = y.astype(np.float64) if y.dtype.kind in "OSU" else y
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold a number in every row: {error}") from None
+    if values.dtype.kind == "f" and len(gaps := np.nonzero(np.isnan(values))[0]):
+        raise ValueError(f"Input {name} contains NaN at row {gaps[0]}; fill it or drop its row")
     return check_array(values.reshape(len(y), -1), dtype=np.float64, input_name=name)
