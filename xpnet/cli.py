@@ -158,16 +158,21 @@ def _demo_options(option: Callable[..., object]) -> None:
     option("--epochs", type=_count, default=300, metavar="N", help="passes over the data (300)")
     option("--engine", choices=("auto", *sweep.ENGINES), default="auto", help="(auto)")
     option("--seed", type=int, default=0, metavar="N", help="for weights and batch order (0)")
-    option("--plot", type=_chart_file, metavar="FILE", help="save the loss curves")
+    option("--plot", type=_chart_file, metavar="FILE", help="save the losses as .png, .svg or .pdf")
 
 
 def _bench_options(option: Callable[..., object]) -> None:
     several = {"nargs": "+", "metavar": "N"}
-    option("--shape", type=_shape, nargs="+", help="your own layer sizes, such as 20-100-100-3")
+    shapes = " ".join("-".join(map(str, sizes)) for sizes in sweep.SHAPES)
+    networks = (
+        f"also time fit_many of up to {MOST_NETWORKS:,} networks, at the first shape and batch "
+        "size; above 16, on the compiled engine only (16 256, or none with --shape)"
+    )
+    option("--shape", type=_shape, nargs="+", help=f"layer sizes, inputs first ({shapes})")
     option("--batch-size", type=_count, **several, default=sweep.BATCH_SIZES, help="(64 1024)")
-    option("--networks", type=_networks, **several, help="also time fit_many on the first shape")
+    option("--networks", type=_networks, **several, help=networks)
     option("--rows", type=_count, default=8192, metavar="N", help="rows an epoch (8192)")
     option("--optimizer", choices=list(LEARNING_RATES), default="sgd", help="(sgd)")
     option("--device", nargs="+", help="cpu, cuda or cuda:N (all that are usable)")
     option("--json", action="store_true", help="print JSON instead of tables")
-    option("--plot", type=_chart_file, metavar="FILE", help="save a chart")
+    option("--plot", type=_chart_file, metavar="FILE", help="chart rows/s as .png, .svg or .pdf")

@@ -1,4 +1,16 @@
-"""The compiled CUDA engine: generated kernels, tried against the eager engine before first use."""
+"""The compiled CUDA engine: generated kernels, tried against the eager engine before first use.
+
+Stages that do not depend on each other form a *level*. In a team (`teams/`) a level is the code
+between two barriers of a block. In a staged program (`staged/`) it is a kernel, and a cuBLAS call
+for each large product. Each of those folders has its shape's plan, code and launch, and a
+`write_module` that returns a program's source.
+
+- `choice.py` and `teams/search.py` find the candidates and choose among them. A team's estimate is
+  a weighted sum of its barriers, levels, fetched bytes and arithmetic, with weights fitted to a
+  prototype's times on an H100.
+- `tiling.py`, `stages.py` and `prelude.cuh` write one stage, for both shapes.
+- `launch.py` and `runner.py` hold workspaces and streams, and `trial.py` compares at first use.
+"""
 
 import functools
 import warnings
