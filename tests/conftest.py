@@ -1,12 +1,16 @@
 """One fixture runs a test on NumPy, on array-api-strict's second device, and on CuPy."""
 
+import sys
+
 import array_api_strict
 import matplotlib
 import pytest
+from folders import ROOT
 
 import xpnet
 
 matplotlib.use("Agg")
+sys.path.append(str(ROOT))  # for `benchmarks`; last, so that an installed xpnet is what is tested
 
 STRICT = xpnet.Device(array_api_strict, array_api_strict.Device("device1"))
 
