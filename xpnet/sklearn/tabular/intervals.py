@@ -20,6 +20,8 @@ MOST_ROWS = 5_000
 ROWS_FOR_A_TERM = 2.5
 """A regression gets a term for so many rows that are to fall beyond its bound, and at least one."""
 LEAST_REACH = 1e-4
+MARGIN = 0.5
+"""With few rows a reach is noisy, so this share of the mean reach is added to each."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,12 +71,18 @@ def _calibrate(
     ranked, weight = np.sort(record.predicted[:, target]), record.weight[:, 0]
     rows, tail = weight.sum() ** 2 / (weight @ weight), (1 - coverage) / 2
     terms = _terms(record.quantiles, record.predicted, target, side, ranked)
-    terms = terms[:, : max(1, int(tail * rows / ROWS_FOR_A_TERM))]
+    count = min(max(1, int(tail * rows / ROWS_FOR_A_TERM)), terms.shape[1])
     # The fit passes through a row for each term, and about half of those would have been beyond.
-    tail = max(tail - (0.5 - tail) * terms.shape[1] / rows, 0.1 / rows)
+    tail = max(tail - (0.5 - tail) * count / rows, 0.1 / rows)
     errors = (record.y - record.predicted)[:, target]
     level = tail if side == LOW else 1 - tail
-    return ranked, quantile_regression(terms, errors, weight / weight.mean(), level)
+    weight = weight / weight.mean()
+    if count > 1:
+        return ranked, quantile_regression(terms[:, :count], errors, weight, level)
+    # Without the constant term, a regression would count rows by their reach, and cover too few.
+    margin = MARGIN * terms[:, 0].mean()
+    ratios = errors / (terms[:, 0] + margin)
+    return ranked, quantile_regression(terms[:, 1:2], ratios, weight, level) * [1, margin]
 
 
 def quantile_regression(
