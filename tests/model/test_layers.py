@@ -319,8 +319,7 @@ def test_a_24_layer_residual_network_trains(start):
 def test_the_page_on_layers_runs(tmp_path, monkeypatch):
     page = (ROOT / "docs" / "layers.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
-    table, late = xpnet.datasets.make_deliveries(300)
-    names = {"xpnet": xpnet, "X": table, "y": late, "minutes": 10 * table[:, 0]}
+    names = {}
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.S)), names)
-    assert names["late"].predict(table).shape == (300,)
+    assert names["late"].predict(names["X"]).shape == (300,)
     assert names["net"].activation is names["snake"]
