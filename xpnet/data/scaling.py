@@ -15,7 +15,8 @@ from ..model.types import Array
 HostLayers = list[tuple[np.ndarray, np.ndarray]]
 
 CHUNK = 2**16
-"""Elements handled at once on the host, few enough to stay in cache."""
+"""Elements handled at once on the host: few enough to stay in cache, and for BLAS to multiply
+without waking its threads, which would then spin beside those of the fit."""
 FAR_OUT = 1000
 """The squared deviations from the mean beyond which sums about a row lose digits. A row of a
 table that has no more rows than this cannot lie so far out."""
@@ -128,10 +129,14 @@ def _stored_shares(matrix: Array, weight: Array | None) -> np.ndarray:
     return np.repeat(share / share.sum(), np.diff(matrix.indptr))
 
 
+def _chunk_rows(device: Device, rows: int, columns: int) -> int:
+    return min(rows, max(1, CHUNK * (64 if device.kind == "cuda" else 1) // columns))
+
+
 def _chunks(device: Device, array: Array, weight: Array | None) -> Iterator[tuple[Array, Array]]:
     """Blocks of rows, each with its shares of the total weight as a float64 row."""
     xp, (rows, columns) = device.xp, array.shape
-    size = min(rows, max(1, CHUNK * (64 if device.kind == "cuda" else 1) // columns))
+    size = _chunk_rows(device, rows, columns)
     if weight is None:
         equal = xp.full((1, size), 1 / rows, dtype=xp.float64, device=array.device)
     else:
@@ -156,8 +161,8 @@ def largest_mix(array: Array, scaler: Scaler) -> float:
     with device.active(), np.errstate(all="ignore"):
         xp, origin = device.xp, (scaler.centre @ gain).item()
         gain = xp.astype(device.asarray(gain), array.dtype)
-        rows = array.shape[0]  # only the sums must stay in cache, so a block has CHUNK rows
-        sums = (array[i : min(i + CHUNK, rows), ...] @ gain for i in range(0, rows, CHUNK))
+        rows, size = array.shape[0], _chunk_rows(device, *array.shape)
+        sums = (array[i : min(i + size, rows), ...] @ gain for i in range(0, rows, size))
         ends = [(float(xp.min(part)), float(xp.max(part))) for part in sums]
         return float(np.abs(np.subtract(ends, origin)).max())
 
