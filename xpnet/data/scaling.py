@@ -17,6 +17,8 @@ HostLayers = list[tuple[np.ndarray, np.ndarray]]
 CHUNK = 2**16
 """Elements handled at once on the host: few enough to stay in cache, and for BLAS to multiply
 without waking its threads, which would then spin beside those of the fit."""
+LONGEST_DOT = 10_000
+"""The most rows of a single column that OpenBLAS multiplies without its threads."""
 FAR_OUT = 1000
 """The squared deviations from the mean beyond which sums about a row lose digits. A row of a
 table that has no more rows than this cannot lie so far out."""
@@ -130,7 +132,9 @@ def _stored_shares(matrix: Array, weight: Array | None) -> np.ndarray:
 
 
 def _chunk_rows(device: Device, rows: int, columns: int) -> int:
-    return min(rows, max(1, CHUNK * (64 if device.kind == "cuda" else 1) // columns))
+    if device.kind == "cuda":
+        return min(rows, max(1, 64 * CHUNK // columns))
+    return min(rows, LONGEST_DOT, max(1, CHUNK // columns))
 
 
 def _chunks(device: Device, array: Array, weight: Array | None) -> Iterator[tuple[Array, Array]]:

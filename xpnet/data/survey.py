@@ -333,7 +333,9 @@ class _Rows:
 def _are_far(rows: Array, scaler: Scaler) -> np.ndarray:
     """Which dense or sparse rows have scaled values whose sizes add up to more than `FAR`."""
     gain = 1 / scaler.scale[0]
-    return np.abs(abs(rows) @ gain - np.abs(scaler.centre[0]) @ gain) > FAR
+    # einsum calls no BLAS, whose threads would keep spinning beside those of the fit
+    sizes = abs(rows) @ gain if _is_sparse(rows) else np.einsum("ij,j", abs(rows), gain)
+    return np.abs(sizes - np.abs(scaler.centre[0]) @ gain) > FAR
 
 
 def _union(parts: list[np.ndarray]) -> np.ndarray:
