@@ -5,22 +5,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 import xpnet
+from benchmarks.stacks import CAUCHY, SNAKE
 from xpnet import layers, losses
 from xpnet.model.randomness import dropout_mask, subkey
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
-SNAKE = layers.Activation(
-    "snake",
-    value=lambda xp, z: z + xp.sin(z) ** 2,
-    slope=lambda xp, z, a: 1 + xp.sin(2 * z),
-)
-CAUCHY = losses.Loss(
-    "cauchy",
-    value=lambda xp, z, y: xp.log1p((z - y) ** 2),
-    slope=lambda xp, z, y: 2 * (z - y) / (1 + (z - y) ** 2),
-)
 CURVES = {
     "relu": F.relu,
     "tanh": torch.tanh,
