@@ -60,6 +60,16 @@ def is_on_card(data: Any) -> bool:
     return lends and data.__dlpack_device__()[0] in _DLPACK_CUDA
 
 
+def is_sparse(table: Array) -> bool:
+    """Whether a matrix that has been read is a compressed one. SciPy is not imported for this."""
+    return hasattr(table, "indptr")
+
+
+def is_sorted(values: np.ndarray) -> bool:
+    """Whether a vector never falls, or never rises."""
+    return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
+
+
 def refuse_masked(data: Any, name: str) -> None:
     """Raise if `data` has a masked value. NumPy would use what the mask hides."""
     if hasattr(data, "mask") and np.ma.is_masked(data):
@@ -67,13 +77,20 @@ def refuse_masked(data: Any, name: str) -> None:
         raise ValueError(f"{name} has a masked value at {place}; fill it or drop its row")
 
 
+def join_series(data: Any) -> Any:
+    """A list of pandas rows as a frame, since NumPy would drop their names. Other data as it is."""
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    if library(first) == "pandas" and data[0].ndim == 1:
+        return sys.modules["pandas"].DataFrame(list(data))
+    return data
+
+
 def join_list(data: Any) -> Any:
     """Keep the names or masks of a list's rows, which NumPy would drop."""
-    if isinstance(data, list | tuple) and data:
-        if library(data[0]) == "pandas" and data[0].ndim == 1:
-            return sys.modules["pandas"].DataFrame(list(data))
-        if any(kind.__name__ in ("MaskedArray", "MaskedConstant") for kind in set(map(type, data))):
-            return np.ma.stack(data)
+    data = join_series(data)
+    kinds = set(map(type, data)) if isinstance(data, list | tuple) else ()
+    if any(kind.__name__ in ("MaskedArray", "MaskedConstant") for kind in kinds):
+        return np.ma.stack(data)
     return data
 
 

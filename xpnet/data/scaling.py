@@ -11,6 +11,7 @@ import numpy as np
 
 from ..devices import Device, device_of, to_host
 from ..model.types import Array
+from .arrays import is_sparse
 
 HostLayers = list[tuple[np.ndarray, np.ndarray]]
 
@@ -70,7 +71,7 @@ def learn_targets(y: Array, weight: Array | None) -> Scaler:
 def moments(array: Array, weight: Array | None, name: str) -> Moments:
     """Measure a dense or CSR matrix. `weight` is a column, or None for equal ones."""
     with np.errstate(all="ignore"):
-        measure = _sparse_moments if hasattr(array, "indptr") else _dense_moments
+        measure = _sparse_moments if is_sparse(array) else _dense_moments
         mean, variance = measure(array, weight)
     if not np.isfinite(variance).all():
         column = np.flatnonzero(~np.isfinite(variance))[0]
@@ -80,7 +81,7 @@ def moments(array: Array, weight: Array | None, name: str) -> Moments:
 
 def nonzero_share(array: Array, weight: Array | None) -> np.ndarray:
     """The share of the rows' weight that is not zero, in each column of a dense or CSR matrix."""
-    if hasattr(array, "indptr"):
+    if is_sparse(array):
         shares = _stored_shares(array, weight) * (array.data != 0)
         return np.bincount(array.indices, shares, array.shape[1])[None]
     device = device_of(array)

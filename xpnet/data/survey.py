@@ -10,6 +10,7 @@ import numpy as np
 
 from ..devices import device_of, to_host
 from ..model.types import Array
+from .arrays import is_sparse
 from .outliers import (
     FEW_STRAYS,
     FEWEST,
@@ -160,7 +161,7 @@ def may_have_strays(x: Array, y: Array, scalers: tuple[Scaler, Scaler | None]) -
 
 def is_narrow(x: Array) -> bool:
     """Whether a dense or sparse matrix is float32."""
-    return x.dtype == (np if _is_sparse(x) else device_of(x).xp).float32
+    return x.dtype == (np if is_sparse(x) else device_of(x).xp).float32
 
 
 def _centre_and_spread(bulk: Bulk, amounts: bool) -> tuple[float, float]:
@@ -301,7 +302,7 @@ class _Rows:
         if not len(self.suspects):
             return {}
         plain, residue = self.plain.x, _residue(self.plain.x, is_narrow(self.x))
-        table = self.x.tocsc() if _is_sparse(self.x) else self.x
+        table = self.x.tocsc() if is_sparse(self.x) else self.x
         bulks = {
             int(j): find_bulk(_column(table, j), self.weights, plain.deviation[0, j], residue)
             for j in self.suspects
@@ -334,7 +335,7 @@ def _are_far(rows: Array, scaler: Scaler) -> np.ndarray:
     """Which dense or sparse rows have scaled values whose sizes add up to more than `FAR`."""
     gain = 1 / scaler.scale[0]
     # einsum calls no BLAS, whose threads would keep spinning beside those of the fit
-    sizes = abs(rows) @ gain if _is_sparse(rows) else np.einsum("ij,j", abs(rows), gain)
+    sizes = abs(rows) @ gain if is_sparse(rows) else np.einsum("ij,j", abs(rows), gain)
     return np.abs(sizes - np.abs(scaler.centre[0]) @ gain) > FAR
 
 
@@ -342,17 +343,13 @@ def _union(parts: list[np.ndarray]) -> np.ndarray:
     return np.unique(np.concatenate(parts)) if any(map(len, parts)) else _NONE
 
 
-def _is_sparse(table: Array) -> bool:
-    return hasattr(table, "indptr")
-
-
 def _dense(table: Array) -> np.ndarray:
-    return table.toarray() if _is_sparse(table) else table
+    return table.toarray() if is_sparse(table) else table
 
 
 def take_rows(table: Array, rows: np.ndarray) -> Array:
     """Some rows, on the host. Those of a sparse table stay sparse."""
-    if _is_sparse(table) or isinstance(table, np.ndarray):
+    if is_sparse(table) or isinstance(table, np.ndarray):
         return table[rows]
     device = device_of(table)
     with device.active():
@@ -362,4 +359,4 @@ def take_rows(table: Array, rows: np.ndarray) -> Array:
 def _column(table: Array, column: int) -> np.ndarray:
     """One column, as a float64 vector on the host."""
     part = table[:, int(column) : int(column) + 1]
-    return (part.toarray() if _is_sparse(part) else to_host(part))[:, 0].astype(np.float64)
+    return (part.toarray() if is_sparse(part) else to_host(part))[:, 0].astype(np.float64)

@@ -96,6 +96,16 @@ class Checkpoint:
             zeros = {name: self.device.xp.zeros_like(a) for name, a in self.parameters.items()}
         return {f"{slot}.{name}": array for slot in slots for name, array in zeros.items()}
 
+    def with_parameters(self, arrays: Mapping[str, np.ndarray]) -> "Checkpoint":
+        """The same with copies of these host arrays, by name, from which the optimiser goes on."""
+        copies = {name: np.array(array, self.dtype, order="C") for name, array in arrays.items()}
+        placed = {name: self.device.asarray(array) for name, array in copies.items()}
+        return replace(self, state={**self.state, **placed})
+
+    def with_layers(self, layers: HostLayers) -> "Checkpoint":
+        """The inverse of `host_layers`."""
+        return self.with_parameters(dict(zip(self.net.names, flatten(layers), strict=True)))
+
     def with_optimizer(self, optimizer: Optimizer) -> "Checkpoint":
         """Adopt `optimizer`. Slots and schedule carry on where it shares them with the last."""
         last = self.optimizer

@@ -12,7 +12,6 @@ from ..data.survey import Survey, is_narrow, may_have_strays, survey, take_rows
 from ..devices import device_of, to_host
 from ..model.architecture import Architecture
 from ..model.layers import Dense
-from ..model.steps import flatten
 from ..model.types import Array
 from ..state.checkpoint import Checkpoint
 
@@ -98,8 +97,7 @@ def calm(checkpoint: Checkpoint, boost: np.ndarray | float) -> Checkpoint:
     if np.max(boost) <= 1 or not isinstance(layer, Dense):
         return checkpoint
     weights = to_host(checkpoint.state[names["w"]]) / np.transpose(boost)
-    calmed = checkpoint.device.asarray(weights.astype(checkpoint.dtype))
-    return replace(checkpoint, state={**checkpoint.state, names["w"]: calmed})
+    return checkpoint.with_parameters({names["w"]: weights})
 
 
 def _learns_scaling(checkpoint: Checkpoint) -> bool:
@@ -163,20 +161,17 @@ def _unfold(
         x = None
     if y:
         y = scaling.Scaler(np.where(y.flat, 0, y.centre), np.where(y.flat, 1, y.scale))
-    if all(_is_usual(scaler) for scaler in (x, y) if scaler):
+    if all(is_usual(scaler) for scaler in (x, y) if scaler):
         return checkpoint
     raw = checkpoint.host_layers()
     scaled = scaling.scaled_weights(raw, x, y)
     if _misfit(scaled) > _misfit(raw) - BETTER_FIT:
         return checkpoint
-    arrays = (
-        checkpoint.device.asarray(array.astype(checkpoint.dtype)) for array in flatten(scaled)
-    )
-    state = dict(zip(checkpoint.net.names, arrays, strict=True))
-    return replace(checkpoint, state={**checkpoint.state, **state}, x_scaler=x, y_scaler=y)
+    return replace(checkpoint.with_layers(scaled), x_scaler=x, y_scaler=y)
 
 
-def _is_usual(scaler: scaling.Scaler) -> bool:
+def is_usual(scaler: scaling.Scaler) -> bool:
+    """Whether all columns are of a size that trains well raw."""
     return bool(np.max([abs(scaler.centre), scaler.scale, 1 / scaler.scale]) <= USUAL_SIZE)
 
 
@@ -208,8 +203,8 @@ def _widen(checkpoint: Checkpoint, y: scaling.Moments) -> Checkpoint:
     assert before is not None
     assert after is not None
     shifts = {"w": 0, "b": (before.centre - after.centre) / after.scale}
-    state = dict(checkpoint.state)
-    for key, name in checkpoint.net.head.items():  # so that the predictions stay as they were
-        array = to_host(state[name]) * (before.scale / after.scale) + shifts[key]
-        state[name] = checkpoint.device.asarray(array.astype(checkpoint.dtype))
-    return replace(widened, state=state)
+    head = {  # so that the predictions stay as they were
+        name: to_host(checkpoint.state[name]) * (before.scale / after.scale) + shifts[key]
+        for key, name in checkpoint.net.head.items()
+    }
+    return widened.with_parameters(head)

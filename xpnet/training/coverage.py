@@ -1,7 +1,5 @@
 """Quantiles and deviations that hold on new rows, and not only on those they were trained on."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..data.examples import Examples
@@ -52,5 +50,4 @@ def refit_biases(checkpoint: Checkpoint, held: Examples) -> Checkpoint:
             slope = weight.T @ net.loss.slope(np, z + shift, y, c)
             shift -= step * np.sign(np.nan_to_num(slope))
     name = net.head["b"]
-    bias = (to_host(checkpoint.state[name]) + shift).astype(checkpoint.dtype)
-    return replace(checkpoint, state={**checkpoint.state, name: checkpoint.device.asarray(bias)})
+    return checkpoint.with_parameters({name: to_host(checkpoint.state[name]) + shift})

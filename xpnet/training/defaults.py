@@ -7,6 +7,7 @@ import numpy as np
 
 from ..data.examples import Examples
 from ..devices import to_host
+from ..engines.sizes import ceil_div
 from ..optimizers import Adam, Optimizer
 from ..schedules import Settle
 from ..state.checkpoint import Checkpoint
@@ -26,8 +27,8 @@ LEAST_ROWS = 100
 @functools.lru_cache(1)  # most of many networks have the same
 def lengthened(options: Options, rows: int) -> Options:
     """`options`, with enough epochs for `LEAST_STEPS`."""
-    steps = -(-rows // options.batch_size)
-    return replace(options, epochs=max(options.epochs, -(-LEAST_STEPS // steps)))
+    steps = ceil_div(rows, options.batch_size)
+    return replace(options, epochs=max(options.epochs, ceil_div(LEAST_STEPS, steps)))
 
 
 def default_optimizer(
@@ -44,7 +45,7 @@ def default_optimizer(
             return checkpoint, last  # this fit finishes one that was interrupted
     elif checkpoint.optimizer or not checkpoint.net.loss.settles:
         return checkpoint, last
-    is_long = options.epochs * -(-rows // options.batch_size) >= LEAST_STEPS
+    is_long = options.epochs * ceil_div(rows, options.batch_size) >= LEAST_STEPS
     schedule = Settle(options.epochs, int(FALLING_SHARE * options.epochs) if is_long else 0)
     return replace(checkpoint, schedule_epochs=0), replace(last, schedule=schedule)
 

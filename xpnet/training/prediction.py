@@ -34,7 +34,7 @@ class Predictor:
     ) -> None:
         """`data` holds any rows that `step` reads beside the scaling."""
         self.checkpoint = checkpoint
-        self._gives_amounts = checkpoint.net.loss.takes in ("amounts", "counts")
+        self._gives_amounts = checkpoint.net.loss.is_quantity
         self._is_plain, self._inputs = plain_test(checkpoint.device), checkpoint.net.sizes[0]
         self._map = engines.select(engine, checkpoint.device).bind(
             step or Predict(checkpoint.net), checkpoint.parameters, {**checkpoint.scaling(), **data}

@@ -11,7 +11,7 @@ from ..data.scaling import Scaler
 from ..data.survey import take_rows
 from ..model.losses import Loss
 from ..state.checkpoint import Checkpoint
-from .calibration import USUAL_SIZE
+from .calibration import is_usual
 
 
 def suit_targets(checkpoint: Checkpoint, examples: Examples) -> Checkpoint:
@@ -28,7 +28,7 @@ def suit_targets(checkpoint: Checkpoint, examples: Examples) -> Checkpoint:
 
 def _helps(loss: Loss, scaler: Scaler, examples: Examples) -> bool:
     """Whether the targets are far from 1 in size, and `z` is meant to be in their units."""
-    if np.max([abs(scaler.centre), scaler.scale, 1 / scaler.scale]) <= USUAL_SIZE:
+    if is_usual(scaler):
         return False
     y = take_rows(examples.y, sample_rows(examples.y.shape[0], custom.ROWS))
     step = np.where(scaler.flat, 1 + abs(scaler.centre), scaler.scale)

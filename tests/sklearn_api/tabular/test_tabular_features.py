@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.preprocessing import RobustScaler
+from table_columns import split
 
 from xpnet.sklearn.tabular.encoder import ONE_HOT, Encoder, Number
-from xpnet.sklearn.tabular.reading.sources import split
 
 pl = pytest.importorskip("polars")
 

@@ -10,11 +10,12 @@ import pytest
 from babel.dates import format_date
 from babel.numbers import format_currency, format_decimal
 from numpy.testing import assert_allclose, assert_array_equal
+from table_columns import split
 
 from xpnet.migrations.readings import upgrade_reading
 from xpnet.sklearn.tabular.encoder import Encoder
 from xpnet.sklearn.tabular.reading import dates
-from xpnet.sklearn.tabular.reading.sources import open_table, split
+from xpnet.sklearn.tabular.reading.sources import open_table
 
 pl = pytest.importorskip("polars")
 pa = pytest.importorskip("pyarrow")

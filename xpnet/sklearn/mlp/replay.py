@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...data.arrays import is_sorted
 from .data import Rows, join
 
 KEPT = 2048
@@ -37,7 +38,7 @@ class Replay(NamedTuple):
         """Count `chunk` in, and return the rows to train on. None means that it is not sorted."""
         y = chunk.y[:, 0]
         later = self._follow(float(y.min()), float(y.max()))
-        if later is None or (self.last is None and not _is_monotonic(y)):
+        if later is None or (self.last is None and not is_sorted(y)):
             return later, chunk
         rng, copy = np.random.default_rng([seed, self.seen]), chunk.copy_to_host()
         if self.sample and self.seen >= FEWEST and later.rises + later.falls:
@@ -58,7 +59,3 @@ class Replay(NamedTuple):
         if not (above or below) or STEPS_PER_TURN * min(rises, falls) > max(rises, falls):
             return None
         return self._replace(last=(least, greatest), rises=rises, falls=falls)
-
-
-def _is_monotonic(y: np.ndarray) -> bool:
-    return bool((y[1:] >= y[:-1]).all() or (y[1:] <= y[:-1]).all())

@@ -12,7 +12,7 @@ from ...training.calibration import calm
 from .data import Rows, join
 from .slips import Slips
 from .units import Units
-from .weights import from_raw, to_raw, with_layers
+from .weights import from_raw, to_raw
 
 NEAR, FAR = 0.2, 1.0
 """Errors of a scaler's centre or scale, in deviations."""
@@ -194,7 +194,7 @@ def _rescale(checkpoint: Checkpoint, before: Tally, after: Tally, narrow: bool) 
             checkpoint, x_scaler=Scaler(centre, np.where(untrained, x.scale, scale))
         )
     layers, checkpoint = to_raw(checkpoint), replace(checkpoint, x_scaler=x, y_scaler=y)
-    return with_layers(checkpoint, from_raw(checkpoint, layers))
+    return checkpoint.with_layers(from_raw(checkpoint, layers))
 
 
 def _is_far(chunk: Moments, centre: np.ndarray, scale: np.ndarray) -> bool:

@@ -15,7 +15,6 @@ from ...data.scaling import HostLayers, Moments, Scaler
 from ...data.survey import Columns
 from ...state.checkpoint import Checkpoint
 from .descent import batch_size
-from .weights import with_layers
 
 FEWEST_ROWS, LEAST_ROOM = 10, 0.2
 """Tables of fewer rows cannot be judged, and with fewer parameters per row little is overfitted."""
@@ -176,9 +175,9 @@ class Units(NamedTuple):
             return checkpoint
         layers = checkpoint.host_layers()
         if self.mirrored:
-            return with_layers(checkpoint, _mirror(layers))
+            return checkpoint.with_layers(_mirror(layers))
         (W, b), factor = layers[-1], np.clip(1 / checkpoint.y_scaler.scale, LEAST_START, 1)
-        return with_layers(checkpoint, [*layers[:-1], (W * factor, b * factor)])
+        return checkpoint.with_layers([*layers[:-1], (W * factor, b * factor)])
 
 
 def scaled_settings(model: Any, checkpoint: Checkpoint) -> tuple[float, float]:

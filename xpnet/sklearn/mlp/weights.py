@@ -8,7 +8,6 @@ import numpy as np
 from ...data.examples import read_layers
 from ...data.scaling import HostLayers, raw_weights, scaled_weights
 from ...devices import CPU, Device, resolve
-from ...model.steps import flatten
 from ...state.checkpoint import Checkpoint, architecture, create
 from ...training.prediction import Predictor, SparsePredictor
 
@@ -120,7 +119,7 @@ class Weights:
             for depth, ((W, b), (old_W, old_b)) in enumerate(zip(layers, kept, strict=True)):
                 if np.array_equal(W, old_W) and np.array_equal(b[0], old_b):
                     scaled[depth] = precise[depth]
-            checkpoint = with_layers(checkpoint, scaled)
+            checkpoint = checkpoint.with_layers(scaled)
         self.checkpoint, self._predictors, self.edited = checkpoint, {}, True
         self._agreed = _as_lists([(W.copy(), b.copy()) for W, b in layers])
 
@@ -135,16 +134,9 @@ def from_raw(checkpoint: Checkpoint, layers: HostLayers) -> HostLayers:
     return scaled_weights(layers, checkpoint.x_scaler, checkpoint.logit_scaler)
 
 
-def with_layers(checkpoint: Checkpoint, layers: HostLayers) -> Checkpoint:
-    """`checkpoint` with other scaled layers, from which its optimiser goes on."""
-    arrays = (np.array(array, checkpoint.dtype, order="C") for array in flatten(layers))
-    state = dict(zip(checkpoint.net.names, map(checkpoint.device.asarray, arrays), strict=True))
-    return replace(checkpoint, state={**checkpoint.state, **state})
-
-
 def restart(checkpoint: Checkpoint, layers: HostLayers) -> Checkpoint:
-    """`with_layers` for other sizes or another dtype, which need a new optimiser."""
-    return with_layers(replace(checkpoint, state={}, optimizer=None, steps=0), layers)
+    """`Checkpoint.with_layers` for other sizes or another dtype, which need a new optimiser."""
+    return replace(checkpoint, state={}, optimizer=None, steps=0).with_layers(layers)
 
 
 def _as_lists(layers: HostLayers) -> dict[str, list[np.ndarray]]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...data.arrays import is_sorted
 from .encoder import Number, ReadRows
 from .layout import VALUE
 
@@ -49,7 +50,7 @@ def find_clock(rows: ReadRows) -> Clock | None:
     }
     if rows.count < LEAST_ROWS:
         return None
-    if places := [place for place, values in series.items() if _is_sorted(values)]:
+    if places := [place for place, values in series.items() if is_sorted(values)]:
         place = max(places, key=lambda place: len(np.unique(series[place])))
     else:
         dates = [place for place in series if encoder.readings[place].kind == "date"]
@@ -75,10 +76,6 @@ def later_shares(losses: np.ndarray, usual: int) -> np.ndarray:
     merits = ((losses.min() + LEAST_LOSS) / (losses + LEAST_LOSS)) ** 2
     merits[usual] *= HEAD_START
     return merits / merits.sum()
-
-
-def _is_sorted(values: np.ndarray) -> bool:
-    return bool((values[1:] >= values[:-1]).all() or (values[1:] <= values[:-1]).all())
 
 
 def _are_years(values: np.ndarray) -> bool:

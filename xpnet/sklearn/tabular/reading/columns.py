@@ -11,12 +11,13 @@ import numpy as np
 
 from . import zones
 from .calendars import first_year
+from .clocks import DAY
 from .guessing import CATEGORY, guess
 from .levels import is_usable
 from .parsing import Reading, unclear_share
 from .values import Unreadable, is_absent, sample, seconds
 
-YEAR = 365.2425 * 86_400
+YEAR = 365.2425 * DAY
 RARE_SHARE, TELLING_VALUES = 0.1, 5
 """If percentages below 1 were this rare, a column of so many and no others holds shares of 1."""
 

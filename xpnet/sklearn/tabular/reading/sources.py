@@ -13,6 +13,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import check_array
 
+from ....data.arrays import join_series
 from ....data.frames import is_arrow_table, library
 from ....data.records import holds_columns, is_mapping, is_records
 from ....devices import to_host
@@ -150,8 +151,7 @@ def open_table(X: Any, name: str = "X") -> Source:
         raise TypeError(f"{name} must be a table or a list of rows, not a {type(X).__name__}")
     if hasattr(type(X), "collect_schema") and not hasattr(type(X), "shape"):
         raise TypeError(f"{name} is a lazy frame: pass {name}.collect()")
-    if isinstance(X, list | tuple) and X and library(X[0]) == "pandas" and X[0].ndim == 1:
-        X = sys.modules["pandas"].DataFrame(list(X))  # NumPy would drop the names
+    X = join_series(X)
     if library(X) == "cudf":
         X = X.to_pandas()
     if library(X) == "pandas" and X.ndim == 2:
@@ -160,11 +160,6 @@ def open_table(X: Any, name: str = "X") -> Source:
         return OtherFrame(frame, name, frame.columns, frame.shape)
     matrix = _as_matrix(X, name)
     return Matrix(matrix, name, _fields(X), matrix.shape)
-
-
-def split(X: Any, name: str = "X") -> list[Column]:
-    source = open_table(X, name)
-    return [source.column(place) for place in range(source.width)]
 
 
 def _is_row_of_frame(X: Any) -> bool:
